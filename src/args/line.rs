@@ -1,0 +1,115 @@
+//! A host linker's command line, and what it says about the link.
+
+use crate::target::Triple;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Syntax {
+    #[default]
+    Gnu,
+    /// `link.exe` and `lld-link`.
+    Coff,
+}
+
+/// What holds for the inputs that follow, until an option changes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    pub whole_archive: bool,
+    pub static_only: bool,
+    pub as_needed: bool,
+}
+
+/// Something whose position on the line matters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Item {
+    File(PathBuf, Mode),
+    /// The value of `-l`.
+    Library(OsString, Mode),
+    /// The value of `-T`.
+    Script(PathBuf, Mode),
+    /// The two sides of `--defsym`.
+    Assignment {
+        name: Vec<u8>,
+        expression: Vec<u8>,
+    },
+    StartGroup,
+    EndGroup,
+    StartLib,
+    EndLib,
+}
+
+#[derive(Debug, Default)]
+pub struct LinkLine {
+    pub words: Vec<OsString>,
+    pub syntax: Syntax,
+    pub items: Vec<Item>,
+    pub search_dirs: Vec<PathBuf>,
+    pub sysroot: Option<PathBuf>,
+    pub no_default_dirs: bool,
+    pub rpaths: Vec<OsString>,
+    pub emulation: Option<String>,
+
+    /// Symbols that are wanted although no object asks.
+    pub undefined: Vec<Vec<u8>>,
+    pub undefined_patterns: Vec<Vec<u8>>,
+    pub wrapped: Vec<Vec<u8>>,
+    pub entry: Option<Vec<u8>>,
+    /// lld lets a definition in an archive replace a common symbol only on request.
+    pub fortran_common: bool,
+
+    pub output: Option<PathBuf>,
+    pub relocatable: bool,
+    pub gc_sections: bool,
+    /// `-z start-stop-gc` was given.
+    pub start_stop_gc: bool,
+    /// Files that the linker writes about the link, which must not name our temporaries.
+    pub dependency_file: Option<PathBuf>,
+    pub map_file: Option<PathBuf>,
+    /// `--version` or `--help`: the linker will link nothing.
+    pub is_query: bool,
+
+    /// The values of `-mllvm`.
+    pub llvm_options: Vec<OsString>,
+    /// The indices of words that we act on, and that of all linkers only lld knows.
+    pub lld_only: Vec<usize>,
+    /// Where the registration objects go: after the output's name as upstream has it, but
+    /// before any input, so that the libraries which they need still follow them.
+    pub(super) insertion: Option<usize>,
+}
+
+impl LinkLine {
+    pub fn parse(words: Vec<OsString>, syntax: Syntax) -> Self {
+        let line = match syntax {
+            Syntax::Gnu => super::gnu::parse(&words),
+            Syntax::Coff => super::coff::parse(&words),
+        };
+        Self { words, syntax, ..line }
+    }
+
+    pub fn insertion_point(&self) -> usize {
+        self.insertion.unwrap_or(self.words.len())
+    }
+
+    pub fn has_script(&self) -> bool {
+        self.items.iter().any(|item| matches!(item, Item::Script(..)))
+    }
+
+    pub fn output(&self) -> &Path {
+        self.output.as_deref().unwrap_or(Path::new("a.out"))
+    }
+
+    /// The host that `-m` names, where it is one that needs a linker of its own.
+    pub fn emulated_host(&self) -> Option<Triple> {
+        let emulation = self.emulation.as_deref()?;
+        let cpus = [
+            ("aarch64", "aarch64"),
+            ("x86_64", "x86_64"),
+            ("lppc", "powerpc64le"),
+            ("64lriscv", "riscv64"),
+            ("s390", "s390x"),
+            ("loongarch", "loongarch64"),
+        ];
+        cpus.iter().find(|(mark, _)| emulation.contains(mark)).map(|(_, cpu)| Triple::linux(cpu))
+    }
+}

@@ -1,0 +1,71 @@
+//! Cache keys: a hash of everything that decides a result.
+
+use crate::format::elf::Dynamic;
+use crate::sys::blob::{Blob, Stamp};
+use crate::sys::{directories_in, path_from};
+use crate::target::Triple;
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+/// Larger tools are known by size and time: hashing libLLVM would take longer than a relink.
+const MAX_HASHED_TOOL: usize = 16 << 20;
+/// The shared libraries that do a tool's real work.
+const TOOL_LIBRARIES: [&str; 4] = ["libLLVM", "liblld", "libclang", "libbfd"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(pub(super) blake3::Hash);
+
+#[derive(Clone)]
+pub struct KeyBuilder(blake3::Hasher);
+
+impl KeyBuilder {
+    /// Keys for different purposes never collide.
+    pub fn new(purpose: &str) -> Self {
+        let mut builder = Self(blake3::Hasher::new());
+        builder.bytes(purpose.as_bytes());
+        builder
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.update(&(bytes.len() as u64).to_le_bytes()).update(bytes);
+        self
+    }
+
+    /// Adds the identity of a program and of the LLVM or binutils libraries that it loads.
+    pub fn tool(&mut self, program: &Path) -> Result<&mut Self> {
+        let bytes = Blob::open(program)?;
+        if bytes.len() <= MAX_HASHED_TOOL {
+            self.bytes(&bytes);
+        } else {
+            self.stamp(program);
+        }
+        let needed = Dynamic::parse(&bytes).unwrap_or_default().needed;
+        for name in needed
+            .iter()
+            .filter(|name| TOOL_LIBRARIES.iter().any(|l| name.starts_with(l.as_bytes())))
+        {
+            let mut candidates =
+                library_directories(program).into_iter().map(|d| d.join(path_from(name)));
+            self.stamp(&candidates.find(|library| library.exists()).unwrap_or_default());
+        }
+        Ok(self)
+    }
+
+    fn stamp(&mut self, path: &Path) {
+        let stamp = Stamp::of(path).map(|stamp| (stamp.length, stamp.modified));
+        self.bytes(format!("{stamp:?}").as_bytes());
+    }
+
+    pub fn finish(&self) -> Key {
+        Key(self.0.finalize())
+    }
+}
+
+fn library_directories(program: &Path) -> Vec<PathBuf> {
+    let real = program.canonicalize().unwrap_or_default();
+    let prefix = real.ancestors().nth(2).unwrap_or(Path::new("/usr"));
+    let system = Path::new("/usr/lib").join(Triple::native().canonical());
+    let usual =
+        [prefix.join("lib"), prefix.join("lib64"), system, "/usr/lib64".into(), "/usr/lib".into()];
+    directories_in("LD_LIBRARY_PATH").into_iter().chain(usual).collect()
+}

@@ -1,0 +1,159 @@
+//! Picks the role from the name that we were started under, then from the first argument.
+
+mod bundle;
+mod cache;
+mod completions;
+mod doctor;
+mod explain;
+mod extract;
+mod files;
+mod inspect;
+mod pack;
+mod prune;
+mod run;
+mod shim;
+
+use crate::args::{self, Invocation, Role};
+use crate::sys::command::ToolFailure;
+use crate::sys::jobs::Jobs;
+use crate::sys::report::{self, Reported};
+use crate::sys::{file_name, signals};
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches, Parser};
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+const WRAPPER: &str = "clang-linker-wrapper";
+const PACKAGERS: [&str; 2] = ["llvm-offload-binary", "clang-offload-packager"];
+
+/// Links and registers the GPU code in host objects: a replacement for clang-linker-wrapper.
+#[derive(Parser)]
+#[command(name = "offlink", bin_name = "offlink", version, arg_required_else_help = true)]
+#[command(override_usage = "offlink <COMMAND>\n       offlink [LINK-OPTION]... LINKER-ARGUMENT...")]
+enum Cli {
+    Shim(shim::Args),
+    Run(run::Args),
+    Doctor(doctor::Args),
+    Inspect(inspect::Args),
+    Extract(extract::Args),
+    Pack(pack::Args),
+    Bundle(bundle::Args),
+    Prune(prune::Args),
+    Explain(explain::Args),
+    Cache(cache::Args),
+    Completions(completions::Args),
+}
+
+fn command() -> clap::Command {
+    Cli::command().after_help(args::help())
+}
+
+/// The `offlink` command. It is public only for the executable's sake.
+pub fn main() -> ExitCode {
+    signals::survive_truncated_inputs();
+    let mut args = std::env::args_os();
+    let program = args.next().unwrap_or_default();
+    let result = dispatch(&file_name(Path::new(&program)), args.collect());
+    signals::die_if_received();
+    result.map_or_else(|error| explain_failure(&error).into(), |()| ExitCode::SUCCESS)
+}
+
+fn dispatch(name: &str, args: Vec<OsString>) -> Result<()> {
+    let is_about_us = match &args[..] {
+        [only] => ["--help", "-h", "--help-hidden", "--version"].iter().any(|word| only == word),
+        args => args.is_empty(),
+    };
+    let is_linker = name.rsplit('-').any(|part| part == "ld" || part.starts_with("ld."));
+    if PACKAGERS.iter().any(|packager| name.contains(packager)) {
+        subcommand([vec!["pack".into()], pack::as_llvm_reads(&args)?].concat())
+    } else if name.contains(WRAPPER) && !is_about_us {
+        link(Role::Wrapper, args)
+    } else if !is_linker && (is_about_us || looks_like_subcommand(&args[0])) {
+        subcommand(
+            args.into_iter()
+                .map(|arg| if arg == "--help-hidden" { "--help".into() } else { arg })
+                .collect(),
+        )
+    } else {
+        link(Role::Linker(name.into()), args)
+    }
+}
+
+/// A misspelt subcommand should get clap's suggestion, not a linker's "no such file".
+fn looks_like_subcommand(word: &OsString) -> bool {
+    let is_word =
+        word.to_str().is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    is_word && (!Path::new(word).is_file() || command().find_subcommand(word).is_some())
+}
+
+fn link(role: Role, args: Vec<OsString>) -> Result<()> {
+    let jobs = Jobs::from_environment();
+    let invocation = Invocation::parse(role, args)?;
+    let options = &invocation.options;
+    // A scheduler queues jobs itself, and this machine's cores are no limit to it.
+    let jobs = match options.jobs.or((!options.launcher.is_empty()).then_some(usize::MAX)) {
+        Some(limit) => jobs.with_limit(limit),
+        None => jobs,
+    };
+    crate::link::link(&invocation, &jobs)
+}
+
+fn subcommand(args: Vec<OsString>) -> Result<()> {
+    let matches =
+        command().try_get_matches_from([OsString::from("offlink")].into_iter().chain(args));
+    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(error) if !error.use_stderr() => return error.print().context(CANNOT_PRINT),
+        Err(error) => {
+            let text = error.render().to_string();
+            match text.strip_prefix("error: ") {
+                Some(message) => report::error(message.trim_end()),
+                None => report::raw(text.as_bytes()),
+            }
+            return Err(Reported { status: 2 }.into());
+        }
+    };
+    match cli {
+        Cli::Shim(args) => args.run(),
+        Cli::Run(args) => args.run(),
+        Cli::Doctor(args) => args.run(),
+        Cli::Inspect(args) => args.run(),
+        Cli::Extract(args) => args.run(),
+        Cli::Pack(args) => args.run(),
+        Cli::Bundle(args) => args.run(),
+        Cli::Prune(args) => args.run(),
+        Cli::Explain(args) => args.run(),
+        Cli::Cache(args) => args.run(),
+        Cli::Completions(args) => args.run(),
+    }
+}
+
+/// Tells the user, unless that has been done, and returns the exit status.
+fn explain_failure(error: &anyhow::Error) -> u8 {
+    if let Some(Reported { status }) = error.downcast_ref() {
+        return *status;
+    }
+    // `offlink inspect | head` has simply seen enough.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return 128 + signal_hook::consts::SIGPIPE as u8;
+    }
+    report::error(format_args!("{error:#}"));
+    error.downcast_ref::<ToolFailure>().map_or(1, |failure| failure.status)
+}
+
+const CANNOT_PRINT: &str = "cannot write to standard output";
+
+/// Unlike `print!`, this does not panic when nobody reads.
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(text.as_ref()).and_then(|()| out.flush()).context(CANNOT_PRINT)
+}
+
+fn size(bytes: u64) -> String {
+    indicatif::BinaryBytes(bytes).to_string()
+}

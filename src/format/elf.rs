@@ -1,0 +1,123 @@
+//! Questions about an ELF file that its headers alone can answer.
+
+use super::{Result, malformed, offload};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{Endianness, ReadRef, elf};
+
+/// The size of the larger of the two file headers.
+pub const HEADER_SIZE: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub machine: elf::Machine,
+    pub is_64: bool,
+    pub is_little_endian: bool,
+    pub file_type: elf::FileType,
+    pub flags: u32,
+    pub abi_version: u8,
+    section_table_at: u64,
+    section_count: u16,
+}
+
+impl Header {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        match object::FileKind::parse(bytes)? {
+            object::FileKind::Elf32 => Self::new(elf::FileHeader32::parse(bytes)?),
+            object::FileKind::Elf64 => Self::new(elf::FileHeader64::parse(bytes)?),
+            _ => malformed!("this is not an ELF file"),
+        }
+    }
+
+    fn new(header: &impl FileHeader<Endian = Endianness>) -> Result<Self> {
+        let endian = header.endian()?;
+        Ok(Self {
+            machine: header.e_machine(endian),
+            is_64: header.is_type_64(),
+            is_little_endian: header.is_little_endian(),
+            file_type: header.e_type(endian),
+            flags: header.e_flags(endian).0,
+            abi_version: header.e_ident().abi_version,
+            section_table_at: header.e_shoff(endian).into(),
+            section_count: header.e_shnum(endian),
+        })
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.file_type == elf::ET_REL
+    }
+
+    /// Whether a linker would combine the two files.
+    pub fn matches(&self, other: &Self) -> bool {
+        let identity = |header: &Self| (header.machine, header.is_64, header.is_little_endian);
+        identity(self) == identity(other)
+    }
+
+    /// The offset and size of the section table, unless the count is too large for the header.
+    pub fn section_table(&self) -> Option<(u64, usize)> {
+        let size = usize::from(self.section_count) * if self.is_64 { 64 } else { 40 };
+        (size != 0).then_some((self.section_table_at, size))
+    }
+
+    /// Whether any section of `table` could be a wrapper's business. It needs no names.
+    pub fn may_concern_devices(&self, table: &[u8]) -> bool {
+        fn any<S: SectionHeader<Endian = Endianness>>(table: &[u8], endian: Endianness) -> bool {
+            let sections = table.read_slice_at::<S>(0, table.len() / size_of::<S>());
+            sections.unwrap_or_default().iter().any(|section| {
+                let (kind, flags) = (section.sh_type(endian), section.sh_flags(endian));
+                kind == offload::SECTION_TYPE
+                    || kind == elf::SHT_PROGBITS && flags.contains(elf::SHF_EXCLUDE)
+            })
+        }
+        let endian = if self.is_little_endian { Endianness::Little } else { Endianness::Big };
+        match self.is_64 {
+            true => any::<elf::SectionHeader64<_>>(table, endian),
+            false => any::<elf::SectionHeader32<_>>(table, endian),
+        }
+    }
+
+    /// The first field of a triple for this machine.
+    pub fn cpu(&self) -> Option<&'static str> {
+        Some(match (self.machine, self.is_64, self.is_little_endian) {
+            (elf::EM_X86_64, true, _) => "x86_64",
+            (elf::EM_386, ..) => "i386",
+            (elf::EM_AARCH64, true, true) => "aarch64",
+            (elf::EM_AARCH64, true, false) => "aarch64_be",
+            (elf::EM_PPC64, _, true) => "powerpc64le",
+            (elf::EM_PPC64, _, false) => "powerpc64",
+            (elf::EM_RISCV, true, _) => "riscv64",
+            (elf::EM_S390, true, _) => "s390x",
+            (elf::EM_LOONGARCH, true, _) => "loongarch64",
+            _ => return None,
+        })
+    }
+}
+
+/// The libraries that a shared object or program asks for, and its own name.
+#[derive(Default)]
+pub struct Dynamic<'a> {
+    pub soname: Option<&'a [u8]>,
+    pub needed: Vec<&'a [u8]>,
+}
+
+impl<'a> Dynamic<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        match Header::parse(bytes)?.is_64 {
+            true => Self::new(elf::FileHeader64::<Endianness>::parse(bytes)?, bytes),
+            false => Self::new(elf::FileHeader32::<Endianness>::parse(bytes)?, bytes),
+        }
+    }
+
+    fn new(header: &impl FileHeader, bytes: &'a [u8]) -> Result<Self> {
+        let endian = header.endian()?;
+        let table = header.sections(endian, bytes)?.dynamic_table(endian, bytes)?;
+        let mut found = Self::default();
+        for entry in table.iter() {
+            match entry.tag {
+                elf::DT_SONAME => found.soname = Some(table.string(entry)?),
+                elf::DT_NEEDED => found.needed.push(table.string(entry)?),
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,187 @@
+//! Offload entries: the compiler's record of each kernel and variable, which the registration
+//! code walks at start-up. `P` is the size of a pointer.
+//!
+//! ```text
+//! LLVM 19          P address, P name, P size, u32 flags, u32 data
+//! LLVM 20 to 23    u64 0, u16 version, u16 kind, u32 flags, P address, P name,
+//!                  u64 size, u64 data, P auxiliary address
+//! ```
+//!
+//! Up to LLVM 20 each language has a section of its own; from 21 they share one.
+
+use crate::target::{Generation, OffloadKind};
+
+const SYMBOL_PREFIX: &[u8] = b".offloading.entry.";
+const SHARED_SECTION: &str = "llvm_offload_entries";
+
+/// The low bits of a CUDA or HIP variable's flags.
+pub const VARIABLE_KIND_BITS: u8 = 3;
+pub const GLOBAL: u8 = 0;
+pub const MANAGED: u8 = 1;
+pub const SURFACE: u8 = 2;
+pub const TEXTURE: u8 = 3;
+/// The positions of the other bits.
+pub const EXTERN_BIT: u8 = 3;
+pub const CONSTANT_BIT: u8 = 4;
+pub const NORMALIZED_BIT: u8 = 5;
+
+/// Which section entries are in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EntryTable {
+    Shared,
+    Own(OffloadKind),
+}
+
+impl EntryTable {
+    pub const ALL: [Self; 4] = [
+        Self::Shared,
+        Self::Own(OffloadKind::OpenMp),
+        Self::Own(OffloadKind::Cuda),
+        Self::Own(OffloadKind::Hip),
+    ];
+
+    pub fn new(kind: OffloadKind, generation: Generation) -> Self {
+        if generation.shares_entry_section() { Self::Shared } else { Self::Own(kind) }
+    }
+
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::Shared | Self::Own(OffloadKind::Sycl) => SHARED_SECTION,
+            Self::Own(OffloadKind::OpenMp) => "omp_offloading_entries",
+            Self::Own(OffloadKind::Cuda) => "cuda_offloading_entries",
+            Self::Own(OffloadKind::Hip) => "hip_offloading_entries",
+        }
+    }
+
+    pub fn for_section(name: &[u8]) -> Option<Self> {
+        // COFF orders the pieces of a section by what follows the dollar sign.
+        let name = name.strip_suffix(b"$OE").unwrap_or(name);
+        Self::ALL.into_iter().find(|table| table.section().as_bytes() == name)
+    }
+}
+
+/// An integer or pointer within an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub offset: u8,
+    pub size: u8,
+}
+
+pub struct Layout {
+    /// The distance between two entries.
+    pub stride: u8,
+    pub flags: Field,
+    pub address: Field,
+    pub name: Field,
+    pub size: Field,
+    pub data: Field,
+    pub kind: Option<Field>,
+    pub auxiliary: Option<Field>,
+}
+
+impl Layout {
+    pub fn new(generation: Generation, pointer: u8) -> Self {
+        let field = |offset, size| Field { offset, size };
+        if !generation.has_versioned_entries() {
+            return Self {
+                stride: 3 * pointer + 8,
+                address: field(0, pointer),
+                name: field(pointer, pointer),
+                size: field(2 * pointer, pointer),
+                flags: field(3 * pointer, 4),
+                data: field(3 * pointer + 4, 4),
+                kind: None,
+                auxiliary: None,
+            };
+        }
+        let size = 32 + 3 * pointer;
+        Self {
+            stride: if generation.shares_entry_section() { size.next_multiple_of(8) } else { size },
+            kind: Some(field(10, 2)),
+            flags: field(12, 4),
+            address: field(16, pointer),
+            name: field(16 + pointer, pointer),
+            size: field(16 + 2 * pointer, 8),
+            data: field(24 + 2 * pointer, 8),
+            auxiliary: Some(field(32 + 2 * pointer, pointer)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The symbol on the device; empty if the object was stripped of it.
+    pub name: Box<[u8]>,
+    pub kind: Option<OffloadKind>,
+    /// The earliest generation that writes such an entry.
+    pub generation: Generation,
+    size: u64,
+    flags: u32,
+}
+
+impl Entry {
+    /// Reads the entry that `bytes` starts with.
+    pub fn parse(
+        symbol: &[u8],
+        table: EntryTable,
+        bytes: &[u8],
+        pointer: u8,
+        little_endian: bool,
+    ) -> Option<Self> {
+        let read = |Field { offset, size }| {
+            let bytes = bytes.get(usize::from(offset)..usize::from(offset + size))?.iter();
+            let append = |value, &byte| value << 8 | u64::from(byte);
+            Some(if little_endian { bytes.rev().fold(0, append) } else { bytes.fold(0, append) })
+        };
+        // In the old layout these bytes are part of a pointer, or on 32-bit hosts the size.
+        let is_versioned = read(Field { offset: 8, size: 2 })? == 1
+            && (pointer == 8 || read(Field { offset: 10, size: 2 })? != 0);
+        let generation = generation(table, is_versioned);
+        let layout = Layout::new(generation, pointer);
+        let kind = layout.kind.map_or(Some(0), read)?;
+        Some(Self::new(symbol, table, generation, [kind, read(layout.flags)?, read(layout.size)?]))
+    }
+
+    /// Makes an entry from its fields' values, as bitcode lists them.
+    pub fn from_values(symbol: &[u8], table: EntryTable, values: &[u64]) -> Option<Self> {
+        let (is_versioned, fields) = match *values {
+            [_, _, size, flags, _] => (false, [0, flags, size]),
+            [_, _, kind, flags, _, _, size, ..] => (true, [kind, flags, size]),
+            _ => return None,
+        };
+        Some(Self::new(symbol, table, generation(table, is_versioned), fields))
+    }
+
+    fn new(symbol: &[u8], table: EntryTable, generation: Generation, fields: [u64; 3]) -> Self {
+        let [kind, flags, size] = fields;
+        let kind = match table {
+            EntryTable::Own(kind) => Some(kind),
+            EntryTable::Shared => OffloadKind::from_number(kind as u16),
+        };
+        let name = symbol.strip_prefix(SYMBOL_PREFIX).unwrap_or_default().into();
+        Self { name, kind, generation, size, flags: flags as u32 }
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        // OpenMP also records its `requires` clauses as entries without a size.
+        self.size == 0 && (self.kind != Some(OffloadKind::OpenMp) || self.flags == 0)
+    }
+
+    pub fn is_managed(&self) -> bool {
+        matches!(self.kind, Some(OffloadKind::Cuda | OffloadKind::Hip))
+            && self.size != 0
+            && self.flags % (1 << VARIABLE_KIND_BITS) == u32::from(MANAGED)
+    }
+}
+
+pub fn is_entry_symbol(name: &[u8]) -> bool {
+    name.starts_with(SYMBOL_PREFIX)
+}
+
+fn generation(table: EntryTable, is_versioned: bool) -> Generation {
+    Generation(match (table, is_versioned) {
+        (EntryTable::Shared, _) => 21,
+        (EntryTable::Own(_), true) => 20,
+        (EntryTable::Own(_), false) => 19,
+    })
+}

@@ -1,0 +1,70 @@
+//! One entry point per parser, for the property tests and the fuzzer. Not a stable interface.
+
+use crate::args::{Invocation, Role};
+use crate::fatbin::prune::Pruner;
+use crate::format::{self, archive, bitcode, host, offload, response, script, symbols};
+use crate::target::Arch;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+/// Gives bytes to a parser, and says whether it took them. None may panic.
+pub type Parser = fn(&[u8]) -> bool;
+
+/// Every parser of ours, by name.
+pub const PARSERS: [(&str, Parser); 11] = [
+    ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
+    ("bundle", |bytes| format::bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("compressed", |bytes| {
+        format::compressed::Compressed::parse(bytes).is_ok() & as_fat_binary(bytes)
+    }),
+    ("bitcode", |bytes| {
+        bitcode::Bitcode::parse(bytes).and_then(bitcode::Bitcode::device_module).is_ok()
+            & as_object(bytes)
+    }),
+    ("spirv", |bytes| format::spirv::Module::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("nvidia", |bytes| format::nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("object", as_object),
+    ("script", |bytes| script::parse(bytes).is_ok()),
+    ("response", |bytes| {
+        response_words(&response_file(&response_words(bytes))) == response_words(bytes)
+    }),
+    ("line", |bytes| {
+        // No word may name a response file: the fuzzer must not read the machine's files.
+        let words = bytes.split(|&byte| byte == b'\n').filter(|word| !word.starts_with(b"@"));
+        forwarded(words.map(|word| OsString::from_vec(word.into())).collect()).is_some()
+    }),
+];
+
+fn as_fat_binary(bytes: &[u8]) -> bool {
+    let _ = Pruner::new(&[Arch::new("gfx90a")]).prune(&bytes.to_vec().into());
+    crate::read(bytes).is_ok_and(|images| images.iter().all(|image| image.kernels().is_ok()))
+}
+
+fn as_object(bytes: &[u8]) -> bool {
+    host::HostObject::parse(bytes).is_ok() & symbols::read(bytes).is_ok() & as_fat_binary(bytes)
+}
+
+/// The words of a response file.
+pub fn response_words(file: &[u8]) -> Vec<Vec<u8>> {
+    response::parse(file)
+}
+
+/// The response file that we would write for `words`.
+pub fn response_file(words: &[Vec<u8>]) -> Vec<u8> {
+    response::encode(words.iter().map(Vec::as_slice))
+}
+
+/// The files that a linker script names.
+pub fn script_files(text: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let file = |command| match command {
+        script::Command::File { name, .. } => Some(name.to_vec()),
+        _ => None,
+    };
+    Some(script::parse(text).ok()?.into_iter().filter_map(file).collect())
+}
+
+/// What is left of a wrapper's command line for the host linker.
+pub fn forwarded(args: Vec<OsString>) -> Option<Vec<OsString>> {
+    Some(Invocation::parse(Role::Wrapper, args).ok()?.line.words)
+}

@@ -1,0 +1,54 @@
+//! Reads and builds the fat binaries that hold GPU code, and links that code.
+//!
+//! This is the library behind the `offlink` command, a replacement for LLVM's
+//! `clang-linker-wrapper`. It keeps no global state, prints nothing and never exits.
+//!
+//! - [`read`] lists the device images in an object, library, program or bare fat binary.
+//! - [`Bundle`] builds a HIP fat binary.
+//! - [`Tools`] links AMD code objects and makes SPIR-V, by running LLVM's tools.
+//!
+//! ```
+//! # fn main() -> Result<(), offlink::Error> {
+//! # let spirv = [0x0723_0203u32, 0x1_0600, 0, 1, 0].map(u32::to_le_bytes).concat();
+//! let mut bundle = offlink::Bundle::new();
+//! bundle.add_spirv(&spirv)?;
+//! let fat_binary = bundle.to_bytes()?;
+//!
+//! let images = offlink::read(&fat_binary)?;
+//! assert_eq!(images[0].arch(), "amdgcnspirv");
+//! assert_eq!(images[0].bytes()?, spirv);
+//! # Ok(())
+//! # }
+//! ```
+
+// Beneath the stages.
+mod format;
+mod target;
+
+mod cache;
+mod sys;
+mod toolchain;
+
+// The stages of a link, which `link` runs in the order of `docs/design.md`.
+mod args;
+mod device;
+mod explain;
+mod host;
+mod inputs;
+mod link;
+mod package;
+mod plan;
+mod register;
+mod select;
+
+// Beside them.
+mod capi;
+mod cli;
+mod fatbin;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use fatbin::{Bundle, Error, Format, Image, Kernel, Resources, Tools, read, size_prefixed};

@@ -1,0 +1,5 @@
+//! The `offlink` command.
+
+fn main() -> std::process::ExitCode {
+    offlink::main()
+}

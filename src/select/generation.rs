@@ -1,0 +1,49 @@
+//! Tells the LLVM generation from the inputs, and refuses those that cannot be mixed.
+
+use super::{Group, Taken};
+use crate::inputs::{Inputs, Object};
+use crate::target::Generation;
+use crate::toolchain::Clang;
+use anyhow::{Result, bail};
+
+/// The generation whose layouts the registration must follow, and the newest producer.
+pub fn agree(
+    inputs: &Inputs,
+    taken: &Taken,
+    groups: &[Group],
+) -> Result<(Generation, Option<u32>)> {
+    let picks = || groups.iter().flat_map(|group| &group.picks);
+    let producer_of = |object: &Object| object.device.as_ref()?.producer;
+    let producer = picks().filter_map(|pick| producer_of(&inputs.objects[pick.object])).max();
+
+    let objects = taken.keys().map(|&id| &inputs.objects[id]);
+    let mut layouts = objects
+        .flat_map(|object| object.entries().iter().map(move |entry| (entry.generation, object)));
+    let first = layouts.next();
+    if let Some((one, other)) =
+        first.and_then(|first| Some((first, layouts.find(|next| next.0 != first.0)?)))
+    {
+        let describe = |(layout, object): (Generation, &Object)| match producer_of(object) {
+            Some(major) if layout.shares_entry_section() => {
+                format!("{object} is from {}", Generation(major))
+            }
+            _ if layout.shares_entry_section() => format!("{object} is from {layout} or later"),
+            _ => format!("{object} is from {layout}"),
+        };
+        bail!(
+            "{}, but {}; they record their kernels differently, so compile both with the same clang",
+            describe(one),
+            describe(other)
+        );
+    }
+
+    let by_packager = picks().any(|pick| pick.image.version > 1).then_some(23);
+    let newest = producer.max(by_packager).or_else(|| Clang::caller()?.major);
+    let newest = newest.map_or(Generation::DEFAULT, Generation);
+    let generation = match first {
+        Some((layout, _)) if layout.shares_entry_section() => layout.max(newest),
+        Some((layout, _)) => layout,
+        None => newest,
+    };
+    Ok((generation, producer))
+}

@@ -1,0 +1,132 @@
+//! Bytes that remember which file they came from, so that the kernel can copy them.
+
+use anyhow::{Context, Result};
+use std::fs::{File, Metadata};
+use std::ops::{Deref, Range};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Linux allows a process 65,530 mappings, and a link may have more inputs than that.
+const MAX_MAPPINGS: usize = 40_000;
+static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
+
+/// Tells one version of a file from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// Device and inode.
+    pub identity: (u64, u64),
+    pub length: u64,
+    pub modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn new(metadata: &Metadata) -> Self {
+        Self {
+            identity: (metadata.dev(), metadata.ino()),
+            length: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+        }
+    }
+
+    /// The stamp of the regular file at `path`, if there is one.
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().filter(Metadata::is_file).as_ref().map(Self::new)
+    }
+}
+
+enum Storage {
+    Memory(Vec<u8>),
+    Mapped { map: memmap2::Mmap, path: PathBuf, stamp: Stamp },
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if let Self::Mapped { .. } = self {
+            MAPPINGS.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+/// A cheaply cloned range of a buffer or a mapped file.
+#[derive(Clone)]
+pub struct Blob {
+    storage: Arc<Storage>,
+    range: Range<usize>,
+}
+
+impl Blob {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let file = File::open(path)?;
+            match file.metadata()? {
+                metadata if metadata.is_file() => Self::map(&file, path, Stamp::new(&metadata)),
+                _ => std::fs::read(path).map(Self::from),
+            }
+        };
+        open().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn map(file: &File, path: &Path, stamp: Stamp) -> std::io::Result<Self> {
+        if stamp.length == 0 || MAPPINGS.load(Ordering::Relaxed) >= MAX_MAPPINGS {
+            let mut bytes = vec![0; stamp.length as usize];
+            return file.read_exact_at(&mut bytes, 0).map(|()| bytes.into());
+        }
+        // SAFETY: another process may change the file under us, as under any linker. We parse
+        // with bounds checks, survive truncation (see `signals`), and compare stamps afterwards.
+        #[allow(unsafe_code)]
+        let map = unsafe { memmap2::Mmap::map(file)? };
+        MAPPINGS.fetch_add(1, Ordering::Relaxed);
+        let range = 0..map.len();
+        Ok(Self { storage: Arc::new(Storage::Mapped { map, path: path.into(), stamp }), range })
+    }
+
+    /// The blob for `part`, which was borrowed from this one; a copy if it was not.
+    pub fn share(&self, part: &[u8]) -> Self {
+        match self.offset_of(part) {
+            Some(offset) => {
+                let start = self.range.start + offset;
+                Self { storage: self.storage.clone(), range: start..start + part.len() }
+            }
+            None => part.to_vec().into(),
+        }
+    }
+
+    /// Where `part` starts, if it was borrowed from this blob.
+    pub fn offset_of(&self, part: &[u8]) -> Option<usize> {
+        let (whole, part) = (self.as_ptr_range(), part.as_ptr_range());
+        (whole.start <= part.start && part.end <= whole.end)
+            .then(|| part.start.addr() - whole.start.addr())
+    }
+
+    /// The file that still holds these bytes, and their offset in it.
+    pub fn reopen(&self) -> Option<(File, u64)> {
+        let Storage::Mapped { path, stamp, .. } = &*self.storage else { return None };
+        let file = File::open(path).ok()?;
+        (Stamp::new(&file.metadata().ok()?) == *stamp).then_some((file, self.range.start as u64))
+    }
+}
+
+impl Deref for Blob {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.storage {
+            Storage::Memory(bytes) => &bytes[self.range.clone()],
+            Storage::Mapped { map, .. } => &map[self.range.clone()],
+        }
+    }
+}
+
+impl From<Vec<u8>> for Blob {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { range: 0..bytes.len(), storage: Arc::new(Storage::Memory(bytes)) }
+    }
+}
+
+impl Default for Blob {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}

@@ -1,0 +1,43 @@
+//! What a link needs from the operating system: files, processes, signals and job tokens.
+
+pub mod blob;
+pub mod command;
+pub mod jobs;
+pub mod progress;
+pub mod report;
+pub mod rope;
+pub mod runner;
+pub mod scratch;
+pub mod signals;
+pub mod trace;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// Paths are bytes.
+pub fn path_from(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// The last component of `path`, for comparing with known names.
+pub fn file_name(path: &Path) -> std::borrow::Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
+}
+
+/// Two words as one, such as an option and its value.
+pub fn joined(first: impl AsRef<OsStr>, second: impl AsRef<OsStr>) -> OsString {
+    let mut word = first.as_ref().to_owned();
+    word.push(second);
+    word
+}
+
+/// A variable's value, where an empty one counts as none.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The directories in a variable such as `PATH`.
+pub fn directories_in(name: &str) -> Vec<std::path::PathBuf> {
+    variable(name).iter().flat_map(std::env::split_paths).collect()
+}

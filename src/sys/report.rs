@@ -1,0 +1,78 @@
+//! Messages to the user, in the toolchain's habit: `offlink: error: ...`.
+
+use anstyle::{AnsiColor, Style};
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// A failure that the user has been told of already.
+#[derive(Debug, thiserror::Error)]
+#[error("the link failed")]
+pub struct Reported {
+    pub status: u8,
+}
+
+pub fn error(message: impl Display) {
+    labelled("error", AnsiColor::Red, message);
+}
+
+pub fn warning(message: impl Display) {
+    labelled("warning", AnsiColor::Magenta, message);
+}
+
+pub fn note(message: impl Display) {
+    labelled("note", AnsiColor::Cyan, message);
+}
+
+/// Writes to standard error in one piece. If that fails there is nobody to tell.
+pub fn raw(bytes: &[u8]) {
+    let _ = std::io::stderr().write_all(bytes);
+}
+
+fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
+    let style = match anstream::AutoStream::choice(&std::io::stderr()) {
+        anstream::ColorChoice::Never => Style::new(),
+        _ => colour.on_default().bold(),
+    };
+    raw(format!("offlink: {style}{label}:{style:#} {message}\n").as_bytes());
+}
+
+/// Reasons to think that the program will link and then not work.
+pub struct Hazards {
+    strict: bool,
+    any: AtomicBool,
+}
+
+impl Hazards {
+    pub fn new(strict: bool) -> Self {
+        Self { strict, any: false.into() }
+    }
+
+    pub fn report(&self, message: impl Display) {
+        self.any.store(true, Ordering::Relaxed);
+        if self.strict { error(message) } else { warning(message) }
+    }
+
+    /// Fails if any was reported as an error.
+    pub fn check(&self) -> Result<(), Reported> {
+        if self.strict && self.any.load(Ordering::Relaxed) {
+            Err(Reported { status: 1 })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// "a, b, c", cut short after `most` items.
+pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+pub fn list_all(items: impl IntoIterator<Item = impl Display>) -> String {
+    list(items, usize::MAX)
+}

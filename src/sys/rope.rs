@@ -1,0 +1,176 @@
+//! The contents of a file to be written, as a list of pieces that stay where they are.
+
+use super::blob::Blob;
+use super::signals;
+use crate::format::archive::{self, NewMember};
+use crate::format::{self, elf_edit};
+use anyhow::{Context, Result};
+use std::borrow::Cow;
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+const BUFFER_SIZE: usize = 256 << 10;
+/// How much is copied between two looks for a signal.
+const CHUNK_SIZE: usize = 64 << 20;
+
+#[derive(Clone)]
+enum Piece {
+    Bytes(Blob),
+    Zeros(u64),
+}
+
+#[derive(Clone, Default)]
+pub struct Rope {
+    pieces: Vec<Piece>,
+    length: u64,
+}
+
+impl Rope {
+    /// An archive of `members`, whose bytes `contents` gives in the same order.
+    pub fn archive(
+        members: &[NewMember],
+        contents: impl Iterator<Item = Self>,
+    ) -> format::Result<Self> {
+        let (start, headers) = archive::encode(members)?;
+        let mut rope = Self::from(start);
+        for (header, bytes) in headers.into_iter().zip(contents) {
+            rope.push(header);
+            rope.append(&bytes);
+            if rope.length % 2 == 1 {
+                rope.push(vec![b'\n']);
+            }
+        }
+        Ok(rope)
+    }
+
+    /// An edited ELF file; `share` gives the blob for bytes that did not change.
+    pub fn from_pieces(pieces: Vec<elf_edit::Piece>, share: impl Fn(&[u8]) -> Blob) -> Self {
+        let mut rope = Self::default();
+        for (offset, bytes) in pieces {
+            rope.pad_to(offset);
+            rope.push(match bytes {
+                Cow::Borrowed(bytes) => share(bytes),
+                Cow::Owned(bytes) => bytes.into(),
+            });
+        }
+        rope
+    }
+
+    pub fn len(&self) -> u64 {
+        self.length
+    }
+
+    pub fn push(&mut self, bytes: impl Into<Blob>) {
+        let bytes = bytes.into();
+        self.length += bytes.len() as u64;
+        self.pieces.push(Piece::Bytes(bytes));
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        self.length += other.length;
+        self.pieces.extend_from_slice(&other.pieces);
+    }
+
+    /// Adds zeros until the length is `length`.
+    pub fn pad_to(&mut self, length: u64) {
+        if length > self.length {
+            self.pieces.push(Piece::Zeros(length - self.length));
+            self.length = length;
+        }
+    }
+
+    pub fn align(&mut self, alignment: u64) {
+        self.pad_to(self.length.next_multiple_of(alignment));
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.length as usize);
+        for piece in &self.pieces {
+            match piece {
+                Piece::Bytes(blob) => bytes.extend_from_slice(blob),
+                Piece::Zeros(count) => bytes.resize(bytes.len() + *count as usize, 0),
+            }
+        }
+        bytes
+    }
+
+    /// Large pieces go from file to file without entering our memory: `io::copy` leaves that
+    /// to the kernel when `out` is a file.
+    pub fn write_to(&self, out: impl Write) -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
+        for piece in &self.pieces {
+            match piece {
+                Piece::Zeros(count) => drop(io::copy(&mut io::repeat(0).take(*count), &mut out)?),
+                Piece::Bytes(blob) => match (blob.len() >= BUFFER_SIZE).then(|| blob.reopen()) {
+                    Some(Some((file, offset))) => copy(file, offset, blob.len(), &mut out)?,
+                    _ => out.write_all(blob)?,
+                },
+            }
+        }
+        out.flush()
+    }
+
+    /// Writes a file that nobody else looks at.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        File::create(path).and_then(|file| self.write_to(file)).with_context(|| cannot_write(path))
+    }
+
+    /// Replaces `path` at once or not at all, so that no build ever sees half a file. The new
+    /// file gets `mode`, less the umask.
+    pub fn publish(&self, path: &Path, mode: u32) -> Result<()> {
+        if path == "-" {
+            return self.write_to(io::stdout().lock()).context("cannot write to standard output");
+        }
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return self.save(path);
+        }
+        let replace = || {
+            let path = path.canonicalize().unwrap_or_else(|_| path.into());
+            let file = tempfile::Builder::new()
+                .prefix(TEMPORARY_PREFIX)
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(path.parent().unwrap_or(Path::new(".")))
+                .map_err(without_path)?;
+            self.write_to(file.as_file())?;
+            file.persist(path).map(drop).map_err(|failure| failure.error)
+        };
+        replace().with_context(|| cannot_write(path))
+    }
+}
+
+/// How the name of a file starts until it is published.
+pub const TEMPORARY_PREFIX: &str = ".offlink-tmp-";
+/// The mode of an ordinary file.
+pub const PLAIN: u32 = 0o666;
+
+impl<T: Into<Blob>> From<T> for Rope {
+    fn from(bytes: T) -> Self {
+        let mut rope = Self::default();
+        rope.push(bytes);
+        rope
+    }
+}
+
+fn copy(mut file: File, offset: u64, length: usize, out: &mut impl Write) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    for start in (0..length).step_by(CHUNK_SIZE) {
+        signals::check()?;
+        let chunk = CHUNK_SIZE.min(length - start) as u64;
+        if io::copy(&mut (&file).take(chunk), out)? != chunk {
+            return Err(io::Error::other("an input was cut short while it was being copied"));
+        }
+    }
+    Ok(())
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// `tempfile` adds the random name that it tried, which tells the user nothing.
+pub fn without_path(error: io::Error) -> io::Error {
+    let text = error.to_string();
+    io::Error::new(error.kind(), text.split(" at path ").next().unwrap_or_default())
+}
