@@ -100,7 +100,7 @@ impl<'a> Link<'a> {
 
         let packages = trace.stage("package", || self.packager().package(&images))?;
         let Some(host_link) = host_link else { return self.emit_fat_binary(&packages, hazards) };
-        let registrar = self.registrar();
+        let registrar = self.registrar(host_link.has_large_sections(&packages));
         let objects: Result<Vec<_>> =
             trace.stage("register", || packages.iter().map(|p| registrar.register(p)).collect());
         trace.stage("host link", || {
@@ -205,12 +205,17 @@ impl<'a> Link<'a> {
         }
     }
 
-    fn registrar(&self) -> Registrar<'_> {
+    fn registrar(&self, has_large_sections: bool) -> Registrar<'_> {
         let (Options { portable, print_module, .. }, line) =
             (&self.invocation.options, &self.invocation.line);
         let (header, generation) = (self.inputs.machine, self.selection.generation);
-        let host =
-            Host { triple: &self.host, header, generation, is_relocatable: line.relocatable };
+        let host = Host {
+            triple: &self.host,
+            header,
+            generation,
+            is_relocatable: line.relocatable,
+            has_large_sections,
+        };
         Registrar {
             host,
             llvm: &self.toolchain.llvm,

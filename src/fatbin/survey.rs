@@ -56,7 +56,7 @@ impl<'a> Survey<'a> {
             Magic::ThinArchive => {
                 Err(Error::Unsupported("a thin archive holds no bytes of its members".into()))
             }
-            Magic::Elf | Magic::Coff => self.object(bytes),
+            Magic::Elf | Magic::Coff | Magic::Pe => self.object(bytes),
             Magic::Bitcode => self.bitcode(bytes),
             Magic::Spirv => self.bare(bytes),
             Magic::SizePrefixedSpirv => {
@@ -102,7 +102,9 @@ impl<'a> Survey<'a> {
         }
         for section in file.sections() {
             let name = section.name_bytes().or_malformed()?;
-            if SECTIONS.iter().any(|known| known.as_bytes() == name) {
+            // A Windows linker cuts names to eight bytes.
+            let longest = if file.format() == object::BinaryFormat::Pe { 8 } else { usize::MAX };
+            if SECTIONS.iter().any(|known| known.bytes().take(longest).eq(name.iter().copied())) {
                 self.sequence(section.data().or_malformed()?)?;
             } else if let Some(id) = name.strip_prefix(bundle::MAGIC) {
                 self.add_entry(

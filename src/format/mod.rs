@@ -49,6 +49,8 @@ pub enum Magic {
     Elf,
     NvidiaFatbinary,
     OffloadBinary,
+    /// A Windows program or library.
+    Pe,
     Spirv,
     /// HIPRTC's form: a 32-bit byte count, then the module.
     SizePrefixedSpirv,
@@ -73,6 +75,7 @@ impl Magic {
         }
         match object::FileKind::parse(bytes) {
             Ok(object::FileKind::Coff | object::FileKind::CoffBig) => Self::Coff,
+            Ok(object::FileKind::Pe32 | object::FileKind::Pe64) => Self::Pe,
             _ if bytes.get(4..8) == Some(spirv::MAGIC) => Self::SizePrefixedSpirv,
             _ => Self::Unknown,
         }

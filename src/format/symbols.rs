@@ -65,7 +65,7 @@ pub fn demangle(name: &[u8]) -> String {
 
 fn from_object<'a>(file: &object::File<'a>) -> Result<Vec<Symbol<'a>>> {
     match file {
-        _ if file.kind() == object::ObjectKind::Relocatable => {}
+        _ if file.kind() != object::ObjectKind::Dynamic => {}
         object::File::Elf32(file) => return exported(file),
         object::File::Elf64(file) => return exported(file),
         _ => {}

@@ -99,11 +99,20 @@ impl<'a> HostLink<'a> {
         if would_drop { vec!["-z", "nostart-stop-gc"] } else { Vec::new() }
     }
 
+    /// gold crashes on a read-only section with the large flag, so we need to know that the
+    /// linker is another. That is worth asking, or assuming of a later link, only for large images.
+    pub fn has_large_sections(&self, packages: &[Package]) -> bool {
+        match (are_large(packages), self.invocation.line.relocatable) {
+            (true, relocatable) => relocatable || self.linker.flavor() != Some(Flavor::Gold),
+            (false, true) => false,
+            (false, false) => self.linker.flavor_by_name() == Some(Flavor::Lld),
+        }
+    }
+
     /// lld puts large sections out of the way by their flag; GNU ld needs to be told.
     fn place_large_images(&self, packages: &[Package], runner: Runner) -> Result<Option<OsString>> {
-        let size: u64 = packages.iter().map(|package| package.contents.len()).sum();
         let line = &self.invocation.line;
-        if size < LARGE_IMAGES
+        if !are_large(packages)
             || line.relocatable
             || line.has_script()
             || self.linker.flavor() != Some(Flavor::Bfd)
@@ -177,6 +186,10 @@ impl<'a> HostLink<'a> {
             Syntax::Coff => self.command(&[], &[]).arg(joined("-out:", output)),
         })
     }
+}
+
+fn are_large(packages: &[Package]) -> bool {
+    packages.iter().map(|package| package.contents.len()).sum::<u64>() >= LARGE_IMAGES
 }
 
 /// The triple of the program being linked.

@@ -57,6 +57,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
             symbol: ".fatbin_image",
             section,
             alignment,
+            is_large: host.has_large_sections,
             contents: &package.contents,
         },
         data: vec![

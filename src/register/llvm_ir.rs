@@ -29,10 +29,10 @@ struct Writer<'a, W: Write> {
 
 impl<'a, W: Write> Writer<'a, W> {
     fn image(&mut self) -> io::Result<()> {
-        let ImageSection { symbol, section, alignment, contents } = &self.module.image;
+        let ImageSection { symbol, section, alignment, is_large, contents } = &self.module.image;
         write!(self.out, "@{symbol} = internal constant [{} x i8] c\"", contents.len())?;
         contents.write_to(Escaper(&mut self.out))?;
-        let is_large = self.triple.cpu() == "x86_64" && !self.triple.is_windows();
+        let is_large = *is_large && self.triple.cpu() == "x86_64" && !self.triple.is_windows();
         let model = if is_large { ", code_model \"large\"" } else { "" };
         writeln!(self.out, "\", section \"{section}\"{model}, align {alignment}")
     }

@@ -31,6 +31,8 @@ pub struct Host<'a> {
     pub header: Option<elf::Header>,
     pub generation: Generation,
     pub is_relocatable: bool,
+    /// Its linker can be asked to place the images out of the way of code.
+    pub has_large_sections: bool,
 }
 
 pub struct Registrar<'a> {

@@ -21,6 +21,7 @@ pub struct ImageSection<'a> {
     pub symbol: &'static str,
     pub section: &'static str,
     pub alignment: u64,
+    pub is_large: bool,
     pub contents: &'a Rope,
 }
 
@@ -168,6 +169,12 @@ impl<'a> ImageSection<'a> {
     pub fn offloading(symbol: &'static str, contents: &'a Rope, host: &Host) -> Self {
         let section =
             if host.is_relocatable { offload::RELOCATABLE_SECTION } else { offload::SECTION };
-        Self { symbol, section, alignment: offload::ALIGNMENT, contents }
+        Self {
+            symbol,
+            section,
+            alignment: offload::ALIGNMENT,
+            is_large: host.has_large_sections,
+            contents,
+        }
     }
 }

@@ -60,25 +60,24 @@ impl Llvm {
     }
 
     fn search(&self, name: &str, everywhere: bool) -> Search {
-        let versioned = |major: u32| format!("{name}-{major}");
-        let own_name: Vec<_> = self.producer.map(versioned).into_iter().collect();
-        let names = [&own_name[..], &[name.into()]].concat();
+        let names = |major: Option<u32>| -> Vec<String> {
+            [name.into()].into_iter().chain(major.map(|major| format!("{name}-{major}"))).collect()
+        };
         let mut search = Search::new(name);
         if let Some(directory) = &self.chosen {
-            search.in_directory(directory, &[&[name.into()], &own_name[..]].concat());
+            search.in_directory(directory, &names(self.producer));
         }
         if !everywhere {
             return search;
         }
         if let Some(caller) = &self.caller {
-            let names: Vec<_> =
-                caller.major.map(versioned).into_iter().chain([name.into()]).collect();
-            search.in_directory(&caller.directory, &names);
+            search.in_directory(&caller.directory, &names(caller.major));
         }
         for directory in self.producer.into_iter().flat_map(directories_of) {
-            search.in_directory(&directory, &names);
+            search.in_directory(&directory, &names(self.producer));
         }
-        search.in_variable("PATH", &names);
+        // On PATH the plain name could be any version.
+        search.in_variable("PATH", &names(self.producer).into_iter().rev().collect::<Vec<_>>());
         // A newer LLVM reads older bitcode, and conda's clangs come without a linker.
         let newer = self.producer.map_or(19, |major| major.saturating_add(1))..=NEWEST_KNOWN;
         search.candidates.extend(newer.flat_map(packaged).map(|directory| directory.join(name)));

@@ -126,7 +126,8 @@ impl Writer<'_> {
         } else {
             elf::SHT_PROGBITS
         };
-        let section = self.section(image.section, kind, elf::SHF_ALLOC | I::LARGE_SECTION);
+        let flags = if image.is_large { elf::SHF_ALLOC | I::LARGE_SECTION } else { elf::SHF_ALLOC };
+        let section = self.section(image.section, kind, flags);
         self.object.append_section_data(section, &[], image.alignment);
         let symbol = self.symbol(
             image.symbol,
