@@ -67,7 +67,7 @@ impl Invocation {
 
 fn syntax(options: &Options) -> Syntax {
     let linker = options.linker_path.as_deref().map(file_name).unwrap_or_default();
-    let is_link = linker.starts_with("lld-link") || linker.starts_with("link");
+    let is_link = linker.starts_with("lld-link") || ["link", "link.exe"].contains(&&*linker);
     let is_msvc = options.host_triple.as_ref().is_some_and(|host| host.has("msvc"));
     if is_link && options.host_triple.as_ref().is_none_or(|host| host.is_windows()) || is_msvc {
         Syntax::Coff

@@ -74,9 +74,10 @@ impl Magic {
             return magic;
         }
         match object::FileKind::parse(bytes) {
+            // First, because a size can look like COFF's two bytes of magic.
+            _ if bytes.get(4..8) == Some(spirv::MAGIC) => Self::SizePrefixedSpirv,
             Ok(object::FileKind::Coff | object::FileKind::CoffBig) => Self::Coff,
             Ok(object::FileKind::Pe32 | object::FileKind::Pe64) => Self::Pe,
-            _ if bytes.get(4..8) == Some(spirv::MAGIC) => Self::SizePrefixedSpirv,
             _ => Self::Unknown,
         }
     }

@@ -1,5 +1,6 @@
 //! The host link, and what follows it.
 
+mod entries;
 mod listings;
 mod relocatable;
 
@@ -173,6 +174,9 @@ impl<'a> HostLink<'a> {
                 "{linker} reported success but wrote no output to {}",
                 output.display()
             ));
+        }
+        if result.is_ok() && is_written {
+            entries::report_split_table(output, hazards);
         }
         result
     }

@@ -38,28 +38,15 @@ impl<'a, W: Write> Writer<'a, W> {
     }
 
     fn table(&mut self, Table { section, .. }: &Table) -> io::Result<()> {
-        let empty = "[0 x i8] zeroinitializer";
         for (bound, place) in [("start", "OA"), ("stop", "OZ")] {
             // A COFF linker defines no bounds, but sorts the pieces of a section by name.
-            match self.triple.is_windows() {
-                true => writeln!(
-                    self.out,
-                    "@__{bound}_{section} = internal constant {empty}, section \"{section}${place}\", align 8"
-                )?,
-                false => {
-                    writeln!(self.out, "@__{bound}_{section} = external hidden constant [0 x i8]")?
-                }
-            }
-        }
-        if !self.triple.is_windows() {
-            writeln!(
-                self.out,
-                "@.no_entries = internal global {empty}, section \"{section}\", align 8"
-            )?;
-            writeln!(
-                self.out,
-                "@llvm.compiler.used = appending global [1 x ptr] [ptr @.no_entries], section \"llvm.metadata\""
-            )?;
+            let definition = match self.triple.is_windows() {
+                true => format!(
+                    "internal constant [0 x i8] zeroinitializer, section \"{section}${place}\", align 8"
+                ),
+                false => "extern_weak hidden constant [0 x i8]".into(),
+            };
+            writeln!(self.out, "@__{bound}_{section} = {definition}")?;
         }
         Ok(())
     }

@@ -6,6 +6,10 @@
 use crate::register::module::{Address, Bits, Call, Case, Function, Module, Step, Value};
 use object::elf;
 
+/// Pointers to the table's bounds, which may be null and so out of an instruction's reach.
+pub const START_CELL: &str = ".offload.entries.start";
+pub const STOP_CELL: &str = ".offload.entries.stop";
+
 #[derive(Default)]
 pub struct Code {
     pub bytes: Vec<u8>,
@@ -97,10 +101,7 @@ fn make_call<I: Isa>(code: &mut Code, call: &Call) {
             Value::Address(address) => I::load_address(code, address),
             Value::Constant(_, value) => I::load_constant(code, *value),
             Value::Entry(_, bits) => I::load_bits(code, *bits),
-            Value::Load(name) => {
-                I::load_address(code, &Address::Symbol(name.clone()));
-                I::dereference(code);
-            }
+            Value::Load(name) => load::<I>(code, name),
         }
         I::pass(code, index);
     }
@@ -110,15 +111,20 @@ fn make_call<I: Isa>(code: &mut Code, call: &Call) {
     }
 }
 
+fn load<I: Isa>(code: &mut Code, variable: &str) {
+    I::load_address(code, &Address::Symbol(variable.into()));
+    I::dereference(code);
+}
+
 fn for_each_entry<I: Isa>(code: &mut Code, cases: &[Case], stride: u8) {
     let land = |code: &mut Code, jumps: Vec<usize>| {
         let here = code.bytes.len();
         jumps.into_iter().for_each(|jump| I::patch(code, jump, here));
     };
-    I::load_address(code, &Address::TableStart);
+    load::<I>(code, START_CELL);
     I::set_entry(code);
     let head = code.bytes.len();
-    I::load_address(code, &Address::TableStop);
+    load::<I>(code, STOP_CELL);
     let done = I::jump(code, Condition::PastEnd);
     let mut handled = Vec::new();
     for Case { tests, call } in cases {

@@ -4,13 +4,13 @@ mod aarch64;
 mod code;
 mod x86_64;
 
-use super::module::{Address, Data, Field, Hook, Module};
+use super::module::{Address, Data, Field, Hook, Module, READ_ONLY};
 use crate::format::elf_edit::Editor;
 use crate::format::offload;
 use crate::sys::rope::Rope;
 use crate::target::Triple;
 use anyhow::Result;
-use code::{Code, Isa, Referent};
+use code::{Code, Isa, Referent, START_CELL, STOP_CELL};
 use object::write::{Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
     BinaryFormat, Endianness, RelocationFlags, SectionFlags, SectionKind, SymbolFlags, SymbolKind,
@@ -33,7 +33,7 @@ fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     // Without one, GNU ld would record our temporary file's name.
     writer.object.add_file_symbol(b"offload.wrapper.module".into());
     writer.image::<I>();
-    writer.table();
+    writer.table::<I>();
     module.data.iter().for_each(|data| writer.data::<I>(data));
     writer.functions::<I>();
     writer.section(".note.GNU-stack", elf::SHT_PROGBITS, elf::SectionFlags(0));
@@ -138,13 +138,13 @@ impl Writer<'_> {
         self.object.symbol_mut(symbol).size = image.contents.len();
     }
 
-    /// An empty piece makes the linker define the bounds even if there are no entries.
-    fn table(&mut self) {
+    /// The bounds are weak, for a program without entries. An empty piece of the table would
+    /// serve too, but mold 1 keeps pieces apart whose flags differ, and the inputs' vary.
+    fn table<I: Isa>(&mut self) {
         let Some(table) = &self.module.table else { return };
-        let section =
-            self.section(table.section, elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_WRITE);
-        self.object.append_section_data(section, &[], 8);
-        for bound in ["start", "stop"] {
+        for (bound, cell, address) in
+            [("start", START_CELL, Address::TableStart), ("stop", STOP_CELL, Address::TableStop)]
+        {
             let name = format!("__{bound}_{}", table.section);
             let symbol = self.symbol(
                 &name,
@@ -152,9 +152,10 @@ impl Writer<'_> {
                 SymbolScope::Linkage,
                 SymbolSection::Undefined,
             );
-            let st_info = elf::SymbolInfo::new(elf::STB_GLOBAL, elf::STT_NOTYPE);
+            let st_info = elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE);
             self.object.symbol_mut(symbol).flags =
                 SymbolFlags::Elf { st_info, st_other: elf::STV_HIDDEN.into() };
+            self.data::<I>(&Data::new(cell, READ_ONLY, vec![Field::Pointer(address)]));
         }
     }
 

@@ -31,8 +31,9 @@ type IndexEntry = (ObjectId, usize);
 struct Slot {
     state: State,
     by: Option<ObjectId>,
-    /// An object, not only a shared library, refers to it strongly.
+    /// Who refers to it strongly; the command line does not count.
     is_needed_by_object: bool,
+    is_needed_by_shared: bool,
     is_hidden: bool,
     definers: Vec<IndexEntry>,
 }
@@ -62,7 +63,9 @@ pub fn resolve(link: &Link, flavor: Flavor) -> Extracted {
         extracted: vec![None; count],
     };
     resolver.index_archives();
-    for name in link.line.undefined.iter().map(Vec::as_slice).chain(link.entry()) {
+    // gold looks at scripts and --defsym before any file.
+    let mentioned = link.mentioned().filter(|_| flavor == Flavor::Gold);
+    for name in link.line.undefined.iter().map(Vec::as_slice).chain(link.entry()).chain(mentioned) {
         resolver.want(name, None);
     }
     let (steps, mut next) = (&link.inputs.steps, 0);
@@ -111,8 +114,10 @@ impl<'a> Resolver<'a> {
                 self.shared(*id, *as_needed && self.flavor == Flavor::Bfd)
             }
             Step::Reference(name) => self.want(self.link.redirect(name), None),
-            Step::Definition(name) => self.slots.entry(name).or_default().state = State::Defined,
-            Step::StartGroup | Step::EndGroup => {}
+            Step::Definition(name) if self.flavor == Flavor::Bfd => {
+                self.slots.entry(name).or_default().state = State::Defined
+            }
+            Step::Definition(_) | Step::StartGroup | Step::EndGroup => {}
         }
     }
 
@@ -155,7 +160,7 @@ impl<'a> Resolver<'a> {
             self.slots.get(symbol.name).is_some_and(|slot| {
                 slot.state == State::Undefined
                     && !slot.is_hidden
-                    && (slot.is_needed_by_object || !is_dependency)
+                    && (slot.is_needed_by_object || slot.is_needed_by_shared && !is_dependency)
             })
         };
         if !as_needed || self.link.symbols[id].iter().filter(|s| s.binding.defines()).any(satisfies)
@@ -188,6 +193,7 @@ impl<'a> Resolver<'a> {
                 Binding::WeakUndefined => {}
                 Binding::Undefined => {
                     slot.is_needed_by_object |= !is_shared;
+                    slot.is_needed_by_shared |= is_shared;
                     self.want(name, Some(id));
                 }
                 _ if is_shared => {

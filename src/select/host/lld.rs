@@ -70,11 +70,7 @@ impl<'a> Resolver<'a> {
     /// What lld asks for once it has read every file.
     fn late_requests(&mut self) {
         let link = self.link;
-        let mentioned = link.inputs.steps.iter().filter_map(|step| match step {
-            Step::Reference(name) => Some(&name[..]),
-            _ => None,
-        });
-        mentioned.chain(link.entry()).for_each(|name| self.request(name, false));
+        link.mentioned().chain(link.entry()).for_each(|name| self.request(name, false));
         for pattern in &link.line.undefined_patterns {
             let Ok(pattern) = glob::Pattern::new(&String::from_utf8_lossy(pattern)) else {
                 continue;

@@ -8,7 +8,7 @@ mod mold;
 use super::Reason;
 use crate::args::LinkLine;
 use crate::format::symbols::Symbol;
-use crate::inputs::{Inputs, ObjectId};
+use crate::inputs::{Inputs, ObjectId, Step};
 use crate::sys::jobs::Jobs;
 use crate::toolchain::Flavor;
 use anyhow::Result;
@@ -62,6 +62,14 @@ impl Link<'_> {
     fn entry(&self) -> Option<&[u8]> {
         let default = (!self.line.relocatable).then_some(&b"_start"[..]);
         self.line.entry.as_deref().or(self.inputs.entry.as_deref()).or(default)
+    }
+
+    /// The symbols that scripts and `--defsym` refer to.
+    fn mentioned(&self) -> impl Iterator<Item = &[u8]> {
+        self.inputs.steps.iter().filter_map(|step| match step {
+            Step::Reference(name) => Some(&name[..]),
+            _ => None,
+        })
     }
 
     /// The symbol that a reference to `name` ends up at.

@@ -27,14 +27,13 @@ fn rank(binding: Binding, role: Role) -> u8 {
 
 pub fn resolve(link: &Link) -> Extracted {
     let mut roles = vec![Role::Lazy; link.symbols.len()];
-    let mut requests: Vec<&[u8]> =
-        link.line.undefined.iter().map(Vec::as_slice).chain(link.entry()).collect();
+    let undefined = link.line.undefined.iter().map(Vec::as_slice);
+    let requests = undefined.chain(link.entry()).chain(link.mentioned());
     for step in &link.inputs.steps {
         match step {
             Step::Object(id) => roles[*id] = Role::Linked,
             Step::WholeArchive(members) => roles[members.clone()].fill(Role::Linked),
             Step::Shared { id, .. } => roles[*id] = Role::Shared,
-            Step::Reference(name) => requests.push(name),
             _ => {}
         }
     }
@@ -69,7 +68,7 @@ pub fn resolve(link: &Link) -> Extracted {
             )
         })
     };
-    let mut pending: Vec<_> = requests.into_iter().map(|name| (name, false, None)).collect();
+    let mut pending: Vec<_> = requests.map(|name| (name, false, None)).collect();
     pending.extend((0..roles.len()).filter(|&id| roles[id] != Role::Lazy).flat_map(references));
     let mut extracted: Extracted = vec![None; roles.len()];
     while let Some((name, is_hidden, by)) = pending.pop() {

@@ -1,0 +1,26 @@
+//! Checks that the host linker kept each entry table in one piece.
+
+use crate::format::entry::EntryTable;
+use crate::sys::blob::Blob;
+use crate::sys::report::Hazards;
+use object::{Object, ObjectKind, ObjectSection};
+use std::path::Path;
+
+/// Entries are read-only without `-fPIC` and writable with it. mold 1 makes a section of each
+/// kind, and gives the bounds of only one.
+pub fn report_split_table(output: &Path, hazards: &Hazards) {
+    let bytes = Blob::open(output).unwrap_or_default();
+    let Ok(file) = object::File::parse(&*bytes) else { return };
+    if file.kind() == ObjectKind::Relocatable {
+        return;
+    }
+    for name in EntryTable::ALL.map(EntryTable::section) {
+        if let count @ 2.. = file.sections().filter(|section| section.name() == Ok(name)).count() {
+            hazards.report(format_args!(
+                "{} has {count} sections named {name}, and the kernels of only one will be \
+                 registered; compile all offload objects with -fPIC, or use another linker",
+                output.display()
+            ));
+        }
+    }
+}
