@@ -10,4 +10,6 @@ static PARSER: LazyLock<Parser> = LazyLock::new(|| {
     PARSERS.iter().find(|(name, _)| *name == wanted).expect("a known parser").1
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = PARSER(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    PARSER(bytes);
+});

@@ -70,7 +70,7 @@ impl<'a> Resolver<'a> {
     /// What lld asks for once it has read every file.
     fn late_requests(&mut self) {
         let link = self.link;
-        link.mentioned().chain(link.entry()).for_each(|name| self.request(name, false));
+        link.entry().into_iter().for_each(|name| self.request(name, false));
         for pattern in &link.line.undefined_patterns {
             let Ok(pattern) = glob::Pattern::new(&String::from_utf8_lossy(pattern)) else {
                 continue;
@@ -80,6 +80,7 @@ impl<'a> Resolver<'a> {
                 .filter(|name| pattern.matches(&String::from_utf8_lossy(name)))
                 .for_each(|name| self.request(name, false));
         }
+        link.mentioned().for_each(|name| self.request(name, false));
         for wrap in &link.wraps {
             let Some(is_weak) = self.slots.get(wrap.name).map(|slot| slot.is_weak) else {
                 continue;
