@@ -70,6 +70,7 @@ impl Args {
 
 fn add(bundle: &mut Bundle, path: &Path, arch: &str) -> Result<()> {
     let bytes = Blob::open(path)?;
+    bundle.borrow_from(&bytes);
     match Magic::of(&bytes) {
         Magic::Bundle | Magic::CompressedBundle => bundle.merge(&bytes)?,
         Magic::Spirv => bundle.add_spirv(&bytes)?,

@@ -44,7 +44,7 @@ impl Args {
                 // A link of that name must not lead us out of the directory.
                 let _ = output.is_symlink().then(|| std::fs::remove_file(&output));
                 signals::check()?;
-                Rope::from(bytes.to_vec()).publish(&output, rope::PLAIN)?;
+                Rope::from(file.share(bytes)).publish(&output, rope::PLAIN)?;
                 super::print(format!("{}\n", output.display()))?;
             }
         }

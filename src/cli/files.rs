@@ -51,6 +51,12 @@ impl File {
         Ok(all)
     }
 
+    /// An image's `bytes`, which are copied only if they were compressed.
+    pub fn share(&self, bytes: &[u8]) -> Blob {
+        let holder = self.parts.iter().find(|(_, part)| part.offset_of(bytes).is_some());
+        holder.map_or_else(|| bytes.to_vec().into(), |(_, part)| part.share(bytes))
+    }
+
     /// `libk.a(k.o)`, for messages.
     pub fn name(&self, member: Option<&str>) -> String {
         format!(

@@ -17,7 +17,8 @@ use crate::args::{self, Invocation, Role};
 use crate::sys::command::ToolFailure;
 use crate::sys::jobs::Jobs;
 use crate::sys::report::{self, Reported};
-use crate::sys::{file_name, signals};
+use crate::sys::trace::Trace;
+use crate::sys::{file_name, joined, signals};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use std::ffi::OsString;
@@ -97,7 +98,16 @@ fn link(role: Role, args: Vec<OsString>) -> Result<()> {
         Some(limit) => jobs.with_limit(limit),
         None => jobs,
     };
-    crate::link::link(&invocation, &jobs)
+    let trace = Trace::start();
+    let result = crate::link::link(&invocation, &jobs, &trace);
+    match &options.time_trace {
+        Some(path) => {
+            let beside_output = joined(invocation.line.output(), ".time-trace");
+            let path = if path == Path::new("") { beside_output.as_ref() } else { path.as_path() };
+            result.and(trace.save(path, options.time_trace_granularity))
+        }
+        None => result,
+    }
 }
 
 fn subcommand(args: Vec<OsString>) -> Result<()> {

@@ -15,6 +15,8 @@ use crate::target::{Arch, Target};
 pub struct Bundle {
     images: Vec<(Target, Blob)>,
     compression: Option<Compression>,
+    /// Images that lie within this are not copied.
+    source: Blob,
 }
 
 impl Bundle {
@@ -81,6 +83,10 @@ impl Bundle {
         Ok(self.to_rope()?.to_vec())
     }
 
+    pub(crate) fn borrow_from(&mut self, source: &Blob) {
+        self.source = source.clone();
+    }
+
     pub(crate) fn compress_as(&mut self, compression: Compression) -> &mut Self {
         self.compression = Some(compression);
         self
@@ -97,7 +103,7 @@ impl Bundle {
     }
 
     fn add(&mut self, target: Target, image: &[u8]) -> &mut Self {
-        let image = image.to_vec().into();
+        let image = self.source.share(image);
         match self.images.iter_mut().find(|(own, _)| bundle::id(own) == bundle::id(&target)) {
             Some((_, old)) => *old = image,
             None => self.images.push((target, image)),

@@ -41,8 +41,17 @@ impl<'a> HostLink<'a> {
         Ok(Self { invocation, linker })
     }
 
+    /// Whether there is no device work, as far as the line shows or, once found, the `inputs`.
+    pub fn is_all_there_is_to_do(&self, inputs: Option<&Inputs>) -> bool {
+        let Invocation { options, line, .. } = self.invocation;
+        let is_idle = |inputs: &Inputs| {
+            !inputs.concern_devices() && options.overrides.is_empty() && options.explain.is_none()
+        };
+        line.is_query || inputs.is_some_and(is_idle) || self.has_registration(inputs)
+    }
+
     /// Whether a wrapper has run already, and started us as its linker.
-    pub fn has_registration(&self, inputs: Option<&Inputs>) -> bool {
+    fn has_registration(&self, inputs: Option<&Inputs>) -> bool {
         let is_named_so = |word: &OsString| {
             let name = file_name(word.as_ref());
             name.contains(NAME_MARK) && name.ends_with(".o")

@@ -104,6 +104,11 @@ impl Inputs {
         })
     }
 
+    /// Does `work`. An input that changed meanwhile explains any other failure.
+    pub fn blame_changes(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        work().or_else(|error| self.check_unchanged().and(Err(error)))
+    }
+
     /// Fails if a file is no longer what we read: host and device code might then disagree.
     pub fn check_unchanged(&self) -> Result<()> {
         match self.sources.iter().find(|source| source.has_changed()) {

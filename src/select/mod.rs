@@ -12,7 +12,7 @@ use crate::args::{ArchiveRule, Invocation};
 use crate::inputs::{Image, Inputs, ObjectId, Step};
 use crate::sys::jobs::Jobs;
 use crate::target::{Generation, OffloadKind, Target};
-use crate::toolchain::Flavor;
+use crate::toolchain::{Flavor, Linker};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -65,10 +65,10 @@ pub struct Selection<'a> {
 pub fn select<'a>(
     invocation: &Invocation,
     inputs: &'a Inputs,
-    flavor: Option<Flavor>,
+    linker: Option<&Linker>,
     jobs: &Jobs,
 ) -> Result<Selection<'a>> {
-    let taken = taken_by_host(invocation, inputs, flavor, jobs);
+    let taken = taken_by_host(invocation, inputs, linker.and_then(Linker::flavor_by_name), jobs);
     let options = &invocation.options;
     // Images that the user brings replace all others.
     let mut groups = match options.overrides.is_empty() {
