@@ -154,3 +154,11 @@ documented() {
         !fenced && /^#/ { inside = (substr($0, index($0, " ") + 1) == heading) }
         inside && fenced && wanted { print; found = 1 } END { exit !found }' "$ROOT/$1"
 }
+# follow PAGE HEADING: runs the commands of one section of the manual.
+follow() { local commands && commands=$(documented "$@") && bash -euxo pipefail -c "$commands"; }
+# example: the sources and the Makefile that the manual works with.
+example() { cp "$FIXTURES"/example/*.c . && documented docs/recipes.md Make make | grep -v shim >Makefile; }
+computes() { prints 'the kernel computed 10.5 21 31.5 42' "${@:-./app}"; }
+# installed: installs offlink in ./prefix, and puts it first on PATH.
+installed() { "$ROOT/build-support/install" "PREBUILT=$BUILD" PREFIX=prefix && PATH=$PWD/prefix/bin:$PATH; }
+is_ours() { llvm-readelf -p .comment "$1" | grep 'Offload linker: offlink'; }

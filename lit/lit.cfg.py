@@ -32,6 +32,7 @@ config.environment.update(
     LC_ALL="C",
     OMP_TARGET_OFFLOAD="mandatory",
     BUILD=str(build),
+    CONDA=next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), ""),
     FIXTURES=str(root / "fixtures"),
     LLVM=str(llvm),
     ROOT=str(root),

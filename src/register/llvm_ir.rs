@@ -251,6 +251,8 @@ impl<'a, W: Write> Writer<'a, W> {
         for (number, (name, value)) in numbers.iter().zip(flags) {
             writeln!(self.out, "{number} = !{{i32 8, !\"{name}\", i32 {value}}}")?;
         }
+        let next = numbers.len();
+        writeln!(self.out, "!llvm.ident = !{{!{next}}}\n!{next} = !{{!\"{SIGNATURE}\"}}")?;
         self.out.flush()
     }
 }

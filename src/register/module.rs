@@ -8,6 +8,8 @@ use crate::target::OffloadKind;
 
 /// Before the program's own constructors, which may launch kernels.
 pub const EARLY: u16 = 101;
+/// Goes into `.comment`, where linkers leave their names too.
+pub const SIGNATURE: &str = concat!("Offload linker: offlink ", env!("CARGO_PKG_VERSION"));
 pub const READ_ONLY: &str = ".data.rel.ro";
 
 pub struct Module<'a> {
