@@ -36,7 +36,8 @@ fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     writer.table::<I>();
     module.data.iter().for_each(|data| writer.data::<I>(data));
     writer.functions::<I>();
-    let comment = writer.object.add_section(Vec::new(), b".comment".into(), SectionKind::OtherString);
+    let comment =
+        writer.object.add_section(Vec::new(), b".comment".into(), SectionKind::OtherString);
     writer.object.append_section_data(comment, format!("{SIGNATURE}\0").as_bytes(), 1);
     writer.section(".note.GNU-stack", elf::SHT_PROGBITS, elf::SectionFlags(0));
     // The linker keeps a property only if all inputs have it, so claiming each that the code
