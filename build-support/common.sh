@@ -5,6 +5,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 # Toolchains that no system package has.
 OFFLINK_TOOLS=${OFFLINK_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/offlink-tools}
+# shellcheck disable=SC2034 # The scripts that source this use it.
 VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' "$ROOT/Cargo.toml" | head -n 1)
 export ROOT TARGET OFFLINK_TOOLS
 

@@ -191,8 +191,8 @@ fn the_members_taken_are_those_that_the_linker_takes() {
                 continue;
             }
             let output = work.read("out");
-            let is_linked = |member: &String| output.contains_str(format!("<{member}>"));
-            let linked: BTreeSet<_> = builder.members.iter().cloned().filter(is_linked).collect();
+            let is_linked = |member: &&String| output.contains_str(format!("<{member}>"));
+            let linked: BTreeSet<_> = builder.members.iter().filter(is_linked).cloned().collect();
             let ours = predicted(&work, linker, &words);
             let is_right = if is_exact { ours == linked } else { ours.is_superset(&linked) };
             prop_assert!(is_right, "{linker} {}: it takes {linked:?}, we {ours:?}, of {line:?}", words.join(" "));
