@@ -176,11 +176,10 @@ impl<'a> Resolver<'a> {
         }
         self.load_count += 1;
         for symbol in &self.link.symbols[id] {
-            let name = if symbol.binding.defines() {
-                symbol.name
-            } else {
-                self.link.redirect(symbol.name)
-            };
+            // To gold's --wrap, a common symbol is a reference.
+            let is_reference = !symbol.binding.defines()
+                || symbol.binding == Binding::Common && self.flavor == Flavor::Gold;
+            let name = if is_reference { self.link.redirect(symbol.name) } else { symbol.name };
             let slot = self.slots.entry(name).or_default();
             if symbol.is_hidden && !is_shared {
                 slot.is_hidden = true;
