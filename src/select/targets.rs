@@ -24,6 +24,7 @@ pub fn group<'a>(inputs: &'a Inputs, taken: &Taken, requested: &[Arch]) -> Resul
         }
     }
     let targets = settle(wanted(inputs, taken, &built, requested), &built, requested);
+    // Upstream's order.
     targets.into_iter().rev().map(|target| gather(target, inputs, taken)).collect()
 }
 

@@ -7,7 +7,8 @@ use std::fmt;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Arch {
     processor: String,
-    features: BTreeMap<String, bool>,
+    /// With `+` or `-`, so that images sort by their spelling, as upstream's do.
+    features: BTreeMap<String, char>,
 }
 
 impl Arch {
@@ -18,10 +19,8 @@ impl Arch {
         }
         let mut parts = text.split(':');
         let processor = parts.next().unwrap_or_default().into();
-        let feature = |part: &str| match part.strip_suffix('+') {
-            Some(name) => Some((name.into(), true)),
-            None => Some((part.strip_suffix('-')?.into(), false)),
-        };
+        let feature =
+            |part: &str| Some((part.strip_suffix(['+', '-'])?.into(), part.chars().last()?));
         match parts.map(feature).collect() {
             Some(features) => Self { processor, features },
             None => Self { processor: text.into(), features: BTreeMap::new() },
@@ -38,14 +37,13 @@ impl Arch {
 
     /// The features as LLVM's `-mattr` spells them: `+xnack`.
     pub fn attributes(&self) -> Vec<String> {
-        let sign = |on: bool| if on { '+' } else { '-' };
-        self.features.iter().map(|(name, &on)| format!("{}{name}", sign(on))).collect()
+        self.features.iter().map(|(name, sign)| format!("{sign}{name}")).collect()
     }
 
     pub fn serves(&self, other: &Self) -> bool {
         self.is_generic()
             || self.processor == other.processor
-                && self.features.iter().all(|(name, on)| other.features.get(name) == Some(on))
+                && self.features.iter().all(|(name, sign)| other.features.get(name) == Some(sign))
     }
 
     pub fn join(&self, other: &Self) -> Option<Self> {
@@ -80,9 +78,7 @@ fn family(processor: &str) -> &'static [&'static str] {
 impl fmt::Display for Arch {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.processor)?;
-        self.features
-            .iter()
-            .try_for_each(|(name, &on)| write!(f, ":{name}{}", if on { '+' } else { '-' }))
+        self.features.iter().try_for_each(|(name, sign)| write!(f, ":{name}{sign}"))
     }
 }
 
