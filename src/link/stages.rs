@@ -165,6 +165,9 @@ impl<'a> Stages<'a> {
 
 pub fn scratch(Invocation { options, line, .. }: &Invocation) -> Result<Scratch> {
     signals::watch()?;
+    if !options.launcher.is_empty() {
+        signals::allow_for_scheduler();
+    }
     if options.save_temps {
         Ok(Scratch::kept(line.output()))
     } else {

@@ -12,15 +12,18 @@ use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-/// How long children get to end by themselves; a scheduler's client must cancel its job.
+/// How long children get to end by themselves, and then to die.
 const GRACE: Duration = Duration::from_secs(2);
+/// Killed too early, a scheduler's client leaves its job running. srun may take 32 seconds.
+const SCHEDULER_GRACE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static HAS_SCHEDULER: AtomicBool = AtomicBool::new(false);
 
 /// From now on, signals end the process in order.
 pub fn watch() -> io::Result<()> {
@@ -68,17 +71,23 @@ pub fn end_with_us(process: &mut std::process::Command) {
     unsafe { process.pre_exec(request) };
 }
 
+/// From now on, children get the time that a scheduler's client needs to cancel its job.
+pub fn allow_for_scheduler() {
+    HAS_SCHEDULER.store(true, Ordering::Relaxed);
+}
+
 pub fn stop_descendants() {
+    let grace = if HAS_SCHEDULER.load(Ordering::Relaxed) { SCHEDULER_GRACE } else { GRACE };
     let (start, mut asked) = (Instant::now(), HashSet::new());
     loop {
         let alive = descendants();
-        if alive.is_empty() || start.elapsed() > 2 * GRACE {
+        if alive.is_empty() || start.elapsed() > grace + GRACE {
             return;
         }
         for pid in alive.into_iter().filter_map(Pid::from_raw) {
             if asked.insert(pid) {
                 let _ = kill_process(pid, Signal::TERM);
-            } else if start.elapsed() > GRACE {
+            } else if start.elapsed() > grace {
                 let _ = kill_process(pid, Signal::KILL);
             }
         }
