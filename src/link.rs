@@ -35,7 +35,7 @@ pub fn link(invocation: &Invocation, jobs: &Jobs, trace: &Trace) -> Result<()> {
         select::report_hazards(selection, inputs, options, hazards);
         hazards.check()?;
 
-        let plan = &trace.stage("plan", || stages.plan())?;
+        let plan = &trace.stage("plan", || stages.plan(linker))?;
         plan.notices.iter().for_each(report::warning);
         let images = &trace.stage("device link", || stages.link_devices(plan, host))?;
         device::report_hazards(plan, images, selection, inputs, hazards);
@@ -58,7 +58,7 @@ pub fn explain(invocation: &Invocation, jobs: &Jobs) -> Result<Explanation> {
     let selection = &select(invocation, inputs, linker.as_ref(), jobs)?;
     select::report_hazards(selection, inputs, &invocation.options, &Hazards::new(false));
     let stages = Stages::new(invocation, inputs, selection, jobs, &trace)?;
-    let plan = &stages.plan()?;
+    let plan = &stages.plan(linker.as_ref())?;
     let cache_uses = plan.jobs.iter().map(|job| stages.workshop().foresee(job)).collect();
     Ok(Explanation::new(inputs, selection, plan, cache_uses))
 }

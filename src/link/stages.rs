@@ -17,7 +17,7 @@ use crate::sys::scratch::Scratch;
 use crate::sys::trace::Trace;
 use crate::sys::{rope, signals};
 use crate::target::Triple;
-use crate::toolchain::{Clang, Cuda, Llvm, Toolchain};
+use crate::toolchain::{Clang, Cuda, Linker, Llvm, Toolchain};
 use anyhow::{Result, bail};
 use std::path::PathBuf;
 
@@ -58,9 +58,18 @@ impl<'a> Stages<'a> {
         }
     }
 
-    pub fn plan(&self) -> Result<Plan> {
+    pub fn plan(&self, host_linker: Option<&Linker>) -> Result<Plan> {
         let Self { invocation, inputs, selection, host, toolchain, scratch, jobs, .. } = self;
-        plan::plan(&plan::Context { invocation, inputs, selection, host, toolchain, scratch, jobs })
+        plan::plan(&plan::Context {
+            invocation,
+            inputs,
+            selection,
+            host,
+            host_linker,
+            toolchain,
+            scratch,
+            jobs,
+        })
     }
 
     pub fn link_devices(

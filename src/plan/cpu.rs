@@ -7,7 +7,7 @@ use crate::inputs::{Inputs, Library, Step};
 use crate::sys::command::Command;
 use crate::sys::{file_name, joined};
 use crate::target::Triple;
-use crate::toolchain::Linker;
+use crate::toolchain::{Flavor, Linker};
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -30,17 +30,15 @@ pub fn plan(draft: &mut Draft) -> Result<()> {
     let is_for_host = draft.target.triple == *context.host;
     args.extend(host_libraries(draft, is_for_host)?);
 
-    // Only lld reads bitcode without a plugin. Otherwise upstream's choice, plain `ld`, is best.
+    // Only lld reads bitcode without a plugin.
     let is_bitcode =
         |library: &Library| context.inputs.objects[library.objects.start].magic == Magic::Bitcode;
-    let lld = || context.toolchain.llvm.tool("ld.lld").ok();
-    let lld_for_bitcode =
-        (has_bitcode || context.inputs.libraries.iter().any(is_bitcode)).then(lld).flatten();
-    let plain = || Linker::search("ld", None).ok().map(|linker| linker.path).or_else(lld);
+    let needs_lld = has_bitcode || context.inputs.libraries.iter().any(is_bitcode);
+    let lld_for_bitcode = needs_lld.then(|| context.toolchain.llvm.tool("ld.lld").ok()).flatten();
+    let linker = (lld_for_bitcode.clone().map(Linker::at))
+        .or_else(|| (!has_bitcode).then(|| linker_for_objects(draft)).flatten());
     let is_direct =
         is_for_host && context.host.cpu() == Triple::native().cpu() && !draft.flags.has_unknown;
-    let linker =
-        if has_bitcode { lld_for_bitcode.clone() } else { lld_for_bitcode.clone().or_else(plain) };
 
     let (Some(linker), Some(start_files)) =
         (linker, start_files(context.inputs).filter(|_| is_direct))
@@ -51,8 +49,11 @@ pub fn plan(draft: &mut Draft) -> Result<()> {
         driver_args.extend(lld_for_bitcode.map(|lld| joined("--ld-path=", lld)));
         return draft.through_clang(&driver_args, &args);
     };
-    draft.job.ends_in_lld = lld_for_bitcode.is_some();
-    let command = (Command::new(linker).args(["-shared", "--eh-frame-hdr", "--hash-style=gnu"]))
+    draft.job.ends_in_lld = linker.flavor_by_name() == Some(Flavor::Lld);
+    let command = Command::new(linker.path)
+        .args(["-shared", "--eh-frame-hdr", "--hash-style=gnu"])
+        // GNU ld allows relocations in read-only sections unasked.
+        .args(draft.job.ends_in_lld.then_some("-znotext"))
         .args(has_bitcode.then(|| draft.flags.lto_args(arch.processor())).into_iter().flatten())
         .args(&start_files.first)
         .args(args)
@@ -63,6 +64,16 @@ pub fn plan(draft: &mut Draft) -> Result<()> {
     let directories =
         context.invocation.line.search_dirs.iter().map(|directory| joined("-L", directory));
     draft.note_linker_reads(&user_args.into_iter().chain(directories).collect::<Vec<_>>()).map(drop)
+}
+
+/// Upstream's choice is plain `ld`, and the user's flags were written for that. Without such
+/// flags, a host link by lld lends its linker, which takes a third of the time.
+fn linker_for_objects(draft: &Draft) -> Option<Linker> {
+    let is_lld = |linker: &&Linker| linker.flavor_by_name() == Some(Flavor::Lld);
+    let lent = draft.context.host_linker.filter(|_| draft.linker_args.is_empty()).filter(is_lld);
+    (lent.map(|linker| Linker::at(linker.path.clone())))
+        .or_else(|| Linker::search("ld", None).ok())
+        .or_else(|| draft.context.toolchain.llvm.tool("ld.lld").ok().map(Linker::at))
 }
 
 /// Taken from beside the host's own, which spares asking clang. `None` if the line is not

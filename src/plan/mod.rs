@@ -20,7 +20,7 @@ use crate::sys::command::Command;
 use crate::sys::jobs::Jobs;
 use crate::sys::scratch::Scratch;
 use crate::target::{Family, OffloadKind, Target};
-use crate::toolchain::Toolchain;
+use crate::toolchain::{Linker, Toolchain};
 use anyhow::{Context as _, Result};
 use draft::Draft;
 use std::collections::{BTreeSet, HashSet};
@@ -95,6 +95,7 @@ pub struct Context<'a> {
     pub inputs: &'a Inputs,
     pub selection: &'a Selection<'a>,
     pub host: &'a crate::target::Triple,
+    pub host_linker: Option<&'a Linker>,
     pub toolchain: &'a Toolchain,
     pub scratch: &'a Scratch,
     pub jobs: &'a Jobs,
