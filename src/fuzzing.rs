@@ -19,6 +19,7 @@ pub const PARSERS: [(&str, Parser); 11] = [
     }),
     ("bitcode", |bytes| {
         bitcode::Bitcode::parse(bytes).and_then(bitcode::Bitcode::device_module).is_ok()
+            & bitcode::without_lto_flags(bytes).is_ok()
             & as_object(bytes)
     }),
     ("spirv", |bytes| format::spirv::Module::parse(bytes).is_ok() & as_fat_binary(bytes)),

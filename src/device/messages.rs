@@ -97,7 +97,8 @@ fn blocks(job: &Job, text: &[u8]) -> Vec<Vec<u8>> {
             suspects =
                 symbol.and_then(|(_, name)| users.get(&without_spaces(&name.to_str_lossy())));
         }
-        let mut parts = line.split_str(STEM);
+        let reordered = with_archive_first(line);
+        let mut parts = reordered.as_deref().unwrap_or(line).split_str(STEM);
         let mut renamed = parts.next().unwrap_or_default().to_vec();
         for part in parts {
             let (name, rest) = rename(job, part, suspects);
@@ -106,6 +107,15 @@ fn blocks(job: &Job, text: &[u8]) -> Vec<Vec<u8>> {
         blocks.last_mut().into_iter().for_each(|block| block.extend(renamed.iter().chain(b"\n")));
     }
     blocks
+}
+
+/// Turns lld's "3.o:(.text) in archive FILE" into the usual "FILE(3.o):(.text)".
+fn with_archive_first(line: &[u8]) -> Option<Vec<u8>> {
+    let (place, archive) =
+        line.rsplit_once_str(" in archive ").filter(|(_, archive)| archive.starts_with(STEM))?;
+    let (before, within) = place.split_once_str(".o:(")?;
+    let (start, number) = before.split_at(before.rfind_byte(b' ')? + 1);
+    Some([start, archive, b"(", number, b".o):(", within].concat())
 }
 
 /// The user's name for the file whose name, less the stem, `text` starts with, and the rest.

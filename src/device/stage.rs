@@ -3,7 +3,7 @@
 use super::Workshop;
 use crate::cache::KeyBuilder;
 use crate::format::archive::NewMember;
-use crate::format::symbols;
+use crate::format::{bitcode, symbols};
 use crate::plan::{Form, Job, Member, Staged};
 use crate::sys::blob::Blob;
 use crate::sys::command::Command;
@@ -78,7 +78,7 @@ impl<'a> Converter<'a> {
             return Ok(entry.data);
         }
         let input = PathBuf::from(joined(&self.job.stem, format!(".{index}.full.bc")));
-        Rope::from(member.bytes.clone()).save(&input)?;
+        Rope::from(bitcode::without_lto_flags(&member.bytes)?).save(&input)?;
         let command = Command::new(self.opt).arg("--thinlto-bc").arg(input).args(["-f", "-o", "-"]);
         // Too small a task to be worth a scheduler's queue.
         let output = Runner { launcher: &[], ..self.workshop.runner }.capture(&command)?;

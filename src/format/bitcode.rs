@@ -10,7 +10,7 @@
 //!
 //! Globals and then constants are numbered in the order of their records.
 
-use super::bitstream::{Block, BlockInfo, Item, Record};
+use super::bitstream::{Block, BlockInfo, Item, Record, metadata_strings};
 use super::entry::{Entry, EntryTable};
 use super::host::HostObject;
 use super::symbols::{Binding, Symbol};
@@ -25,6 +25,7 @@ mod block {
     pub const ATTRIBUTE_GROUPS: u64 = 10;
     pub const CONSTANTS: u64 = 11;
     pub const IDENTIFICATION: u64 = 13;
+    pub const METADATA: u64 = 15;
     pub const THIN_SUMMARY: u64 = 20;
     pub const STRING_TABLE: u64 = 23;
     pub const SYMBOL_TABLE: u64 = 25;
@@ -43,6 +44,8 @@ mod code {
     pub const AGGREGATE: u64 = 7;
     pub const STRING: u64 = 8;
     pub const C_STRING: u64 = 9;
+
+    pub const METADATA_STRINGS: u64 = 35;
 }
 
 /// The calling conventions of PTX, SPIR and AMDGPU kernels.
@@ -217,6 +220,29 @@ impl<'a> Bitcode<'a> {
     fn name(&self, offset: u64, size: u64) -> Result<&'a [u8]> {
         slice(self.strings, offset, size, "a symbol's name")
     }
+}
+
+/// A copy in which the module flags of a compile for full LTO have names that mean nothing.
+/// `opt --thinlto-bc` aborts on one of them, and the other would keep the module out of ThinLTO.
+pub fn without_lto_flags(bytes: &[u8]) -> Result<Vec<u8>> {
+    const FLAGS: [&[u8]; 2] = [b"EnableSplitLTOUnit", b"ThinLTO"];
+    let mut copy = bytes.to_vec();
+    for mut module in Bitcode::parse(bytes)?.modules {
+        let info = &mut BlockInfo::default();
+        while let Some(item) = module.next(info)? {
+            // The strings are their block's first record.
+            if let Item::Block(mut block @ Block { id: block::METADATA, .. }) = item
+                && let Some(record @ Record { code: code::METADATA_STRINGS, .. }) =
+                    block.next_record(info)?
+            {
+                let flags = metadata_strings(&record)?.into_iter().filter(|s| FLAGS.contains(s));
+                for at in flags.filter_map(|flag| bytes.element_offset(&flag[0])) {
+                    copy[at].make_ascii_lowercase();
+                }
+            }
+        }
+    }
+    Ok(copy)
 }
 
 impl DeviceModule<'_> {

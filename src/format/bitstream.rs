@@ -12,7 +12,7 @@
 //! The `llvm-bitcode` crate allocates from counts in the stream, so a damaged file would abort
 //! the link, and it cannot step over a large string without reading it.
 
-use super::{Error, Result, malformed};
+use super::{Cursor, Error, Result, malformed};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -267,6 +267,14 @@ impl<'a> Block<'a> {
         }
         malformed!("the bitcode has a number of more than 64 bits")
     }
+}
+
+/// The strings of a metadata block: one blob holds their lengths, in vbr6, and then their bytes.
+pub fn metadata_strings<'a>(record: &Record<'a>) -> Result<Vec<&'a [u8]>> {
+    let (count, start) = (record.field(0), record.field(1) as usize);
+    let (lengths, text) = record.tail.aligned().split_at_checked(start).ok_or_else(cut_short)?;
+    let (mut lengths, mut text) = (Block::top(lengths), Cursor::new(text, "the metadata"));
+    (0..count).map(|_| text.take(lengths.vbr(6)?)).collect()
 }
 
 fn cut_short() -> Error {

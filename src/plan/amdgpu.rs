@@ -57,7 +57,12 @@ pub fn plan(draft: &mut Draft) -> Result<()> {
 fn prepare_thin_lto(draft: &mut Draft) -> Result<Option<OsString>> {
     let has_cache =
         draft.options.cache_dir.is_some() && !draft.options.save_temps && !draft.embeds_bitcode();
-    let is_incremental = draft.options.incremental && !draft.embeds_bitcode();
+    let mut is_incremental = draft.options.incremental && !draft.embeds_bitcode();
+    // Its local memory is laid out only for the kernels in the same module.
+    if is_incremental && has_openmp_runtime(draft) {
+        draft.notices.push("a link with OpenMP's device runtime cannot be incremental".into());
+        is_incremental = false;
+    }
     if !has_cache && !is_incremental {
         return Ok(None);
     }
@@ -81,4 +86,10 @@ fn prepare_thin_lto(draft: &mut Draft) -> Result<Option<OsString>> {
     draft.job.thin_cache = (has_cache && has_thin && !has_own && !draft.flags.has_unknown)
         .then(|| draft.file("thinlto"));
     Ok(draft.job.thin_cache.as_ref().map(|directory| joined("--thinlto-cache-dir=", directory)))
+}
+
+/// Clang 19 and 20 name it on the host's line.
+fn has_openmp_runtime(draft: &Draft) -> bool {
+    draft.linker_args.iter().any(|arg| arg == "-lompdevice")
+        || draft.members.iter().any(|member| member.origin.contains("libomptarget.devicertl.a("))
 }
