@@ -67,13 +67,23 @@ pub fn plan(draft: &mut Draft) -> Result<()> {
 }
 
 /// Upstream's choice is plain `ld`, and the user's flags were written for that. Without such
-/// flags, a host link by lld lends its linker, which takes a third of the time.
+/// flags, a host link by lld lends its linker where that is faster.
 fn linker_for_objects(draft: &Draft) -> Option<Linker> {
     let is_lld = |linker: &&Linker| linker.flavor_by_name() == Some(Flavor::Lld);
-    let lent = draft.context.host_linker.filter(|_| draft.linker_args.is_empty()).filter(is_lld);
+    let may_borrow = draft.linker_args.is_empty() && is_faster_with_lld(draft);
+    let lent = draft.context.host_linker.filter(|_| may_borrow).filter(is_lld);
     (lent.map(|linker| Linker::at(linker.path.clone())))
         .or_else(|| Linker::search("ld", None).ok())
         .or_else(|| draft.context.toolchain.llvm.tool("ld.lld").ok().map(Linker::at))
+}
+
+/// lld needs a quarter of GNU ld's time for an object. But it starts as slowly as GNU ld links
+/// 300, and it reads each member of an archive where GNU ld reads the index.
+fn is_faster_with_lld(draft: &Draft) -> bool {
+    let inputs = draft.context.inputs;
+    let members =
+        inputs.libraries.iter().flat_map(|library| &inputs.objects[library.objects.clone()]);
+    draft.job.objects.len() > 300 + members.filter(|member| member.device.is_none()).count() / 3
 }
 
 /// Taken from beside the host's own, which spares asking clang. `None` if the line is not
