@@ -14,6 +14,7 @@ use crate::sys::runner;
 use crate::sys::trace::Trace;
 use anyhow::Result;
 use stages::Stages;
+use std::mem::ManuallyDrop;
 
 pub fn link(invocation: &Invocation, jobs: &Jobs, trace: &Trace) -> Result<()> {
     let Invocation { options, line, .. } = invocation;
@@ -24,7 +25,9 @@ pub fn link(invocation: &Invocation, jobs: &Jobs, trace: &Trace) -> Result<()> {
     if let Some(host) = host.filter(|host| host.is_all_there_is_to_do(None)) {
         return step_aside(invocation, host, trace);
     }
-    let inputs = &trace.stage("find inputs", || Inputs::find(line, linker, jobs))?;
+    // The process is about to end, which unmaps thousands of files faster than we could.
+    let inputs =
+        &ManuallyDrop::new(trace.stage("find inputs", || Inputs::find(line, linker, jobs))?);
     if let Some(host) = host.filter(|host| host.is_all_there_is_to_do(Some(inputs))) {
         return step_aside(invocation, host, trace);
     }
