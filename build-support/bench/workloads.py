@@ -100,7 +100,7 @@ def bigimage(scale: int) -> None:
     with open("blob", "wb") as blob:
         blob.writelines(noise.randbytes(1 << 20) for _ in range(256 * scale))
     # Ten times the size only fits where the device's code need not reach across it.
-    section = ".rodata" if scale == 1 else '.blob,"al"'
+    section = ".rodata" if scale == 1 else '.lrodata,"al"'
     Path("blob.s").write_text(f'.section .note.GNU-stack\n.section {section}\n.incbin "blob"\n')
     run("clang", "-c", "blob.s")
     run("llvm-offload-binary", "-o", "blob", "--image=file=blob.o,triple=x86_64-pc-linux-gnu,arch=generic,kind=openmp")
