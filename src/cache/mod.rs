@@ -1,5 +1,5 @@
 //! A content-addressed store that many links may share. It can cost time, but never a link:
-//! reading gives a verified entry or nothing, and failing to write is no error.
+//! reading gives a verified entry or nothing, and a link goes on after failing to write.
 //!
 //! ```text
 //! DIRECTORY/offlink-v1/ab/cdef...   an entry, named by the 64 hex digits of its key
@@ -16,6 +16,7 @@ pub use upkeep::parse_size;
 
 use crate::sys::blob::Blob;
 use crate::sys::rope::{self, Rope};
+use anyhow::{Context, Result, ensure};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -52,7 +53,7 @@ impl Cache {
         let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         let file = Blob::open(&path).ok()?;
         let (checksum, body) = file.strip_prefix(MAGIC)?.split_first_chunk::<32>()?;
-        if checksum_of(key, &file.share(body).into())? != *checksum {
+        if checksum_of(key, &file.share(body).into()).ok()? != *checksum {
             return None;
         }
         let (note_size, rest) = body.split_first_chunk()?;
@@ -60,23 +61,23 @@ impl Cache {
         Some(Entry { note: note.to_vec(), data: file.share(data) })
     }
 
-    pub fn put(&self, key: Key, note: &[u8], data: &Rope) {
+    /// The error is for whoever asks why nothing was stored.
+    pub fn put(&self, key: Key, note: &[u8], data: &Rope) -> Result<()> {
         let mut body = Rope::from([&(note.len() as u64).to_le_bytes(), note].concat());
         body.append(data);
-        let Some(checksum) = checksum_of(key, &body).filter(|_| body.len() < self.size_limit)
-        else {
-            return;
-        };
-        let mut entry = Rope::from([&MAGIC[..], checksum.as_bytes()].concat());
+        ensure!(body.len() < self.size_limit, "the image is past the cache's size limit");
+        let mut entry = Rope::from([&MAGIC[..], checksum_of(key, &body)?.as_bytes()].concat());
         entry.append(&body);
         let path = self.path(key);
-        let _ = path.parent().map(std::fs::create_dir_all);
+        let directory = path.parent().unwrap_or(&self.root);
+        std::fs::create_dir_all(directory)
+            .with_context(|| format!("cannot create {}", directory.display()))?;
         // `publish` would write through whatever else is in the entry's place.
-        if !path.symlink_metadata().is_ok_and(|existing| !existing.is_file())
-            && entry.publish(&path, rope::PLAIN).is_ok()
-        {
-            self.account_for(entry.len());
-        }
+        let is_taken = path.symlink_metadata().is_ok_and(|existing| !existing.is_file());
+        ensure!(!is_taken, "{} is not a regular file", path.display());
+        entry.publish(&path, rope::PLAIN)?;
+        self.account_for(entry.len());
+        Ok(())
     }
 
     fn path(&self, key: Key) -> PathBuf {
@@ -85,8 +86,8 @@ impl Cache {
     }
 }
 
-fn checksum_of(key: Key, body: &Rope) -> Option<blake3::Hash> {
+fn checksum_of(key: Key, body: &Rope) -> std::io::Result<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
-    body.write_to(hasher.update(key.0.as_bytes())).ok()?;
-    Some(hasher.finalize())
+    body.write_to(hasher.update(key.0.as_bytes()))?;
+    Ok(hasher.finalize())
 }

@@ -1,6 +1,6 @@
 use super::{print, size};
 use crate::cache::{Cache, FORMAT_VERSION, parse_size};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
 /// Show, trim or empty the cache of device links
@@ -32,6 +32,9 @@ impl Args {
             .dir
             .or(options.cache_dir)
             .context("no cache is named; set OFFLINK_CACHE_DIR or pass --dir")?;
+        // The first link makes the directory, and scripts clear or count before it.
+        let exists = directory.exists();
+        ensure!(!exists || directory.is_dir(), "{} is not a directory", directory.display());
         let cache = Cache::new(&directory, self.size.or(options.cache_size));
         let removed = match self.action {
             Action::Trim => cache.trim(cache.size_limit)?,
@@ -39,8 +42,9 @@ impl Args {
             Action::Stats => {
                 let usage = cache.usage();
                 let (used, limit) = (size(usage.bytes), size(cache.size_limit));
+                let remark = if exists { "" } else { " (does not exist)" };
                 return print(format!(
-                    "directory  {}\nformat     {FORMAT_VERSION}\nentries    {}\nsize       {used} of {limit}\n",
+                    "directory  {}{remark}\nformat     {FORMAT_VERSION}\nentries    {}\nsize       {used} of {limit}\n",
                     directory.display(),
                     usage.entries
                 ));

@@ -44,6 +44,12 @@ pub enum CacheUse {
     Unusable(String),
 }
 
+impl CacheUse {
+    fn unusable(why: anyhow::Error) -> Self {
+        Self::Unusable(format!("{why:#}"))
+    }
+}
+
 pub struct Workshop<'a> {
     pub runner: Runner<'a>,
     pub jobs: &'a Jobs,
@@ -90,7 +96,7 @@ impl Workshop<'_> {
 
     fn key(&self, job: &Job) -> Result<(&Cache, Key), CacheUse> {
         let cache = self.cache.as_ref().ok_or(CacheUse::Off)?;
-        Ok((cache, key::of_job(job).map_err(|why| CacheUse::Unusable(format!("{why:#}")))?))
+        Ok((cache, key::of_job(job).map_err(CacheUse::unusable)?))
     }
 
     fn run_job(&self, job: &Job, threads: usize) -> Outcome {
@@ -104,12 +110,13 @@ impl Workshop<'_> {
         let mut transcript = Transcript::default();
         let image = self.link(job, threads, &mut transcript);
         // A file that changed meanwhile would leave the image under a key that it does not have.
-        if let (Ok(image), Ok((cache, key))) = (&image, &key)
-            && key::of_job(job).is_ok_and(|now| now == *key)
-        {
-            cache.put(*key, &transcript.encode(), &image.clone().into());
-        }
-        Outcome { image, transcript, cache_use: key.err().unwrap_or(CacheUse::Miss) }
+        let kept = key.and_then(|(cache, key)| match &image {
+            Ok(image) if key::of_job(job).is_ok_and(|now| now == key) => cache
+                .put(key, &transcript.encode(), &image.clone().into())
+                .map_err(CacheUse::unusable),
+            _ => Ok(()),
+        });
+        Outcome { image, transcript, cache_use: kept.err().unwrap_or(CacheUse::Miss) }
     }
 
     fn link(&self, job: &Job, threads: usize, transcript: &mut Transcript) -> Result<Blob> {

@@ -96,7 +96,7 @@ impl Restored<'_> {
         if let Ok(pack) =
             Rope::archive(&members, contents.iter().map(|(_, bytes)| bytes.clone().into()))
         {
-            self.cache.put(self.key, &[], &pack);
+            let _ = self.cache.put(self.key, &[], &pack);
         }
     }
 }
