@@ -28,7 +28,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let (chosen, cuda) = (crate::args::from_environment()?.llvm_bin, Cuda::new(self.cuda_path));
+        let (mut chosen, cuda) =
+            (crate::args::from_environment()?.llvm_bin, Cuda::new(self.cuda_path));
         let linker = |name: &str| Linker::search(name, None).ok().map(|linker| linker.path);
         let mut text = format!("offlink {}\n", env!("CARGO_PKG_VERSION"));
         let mut section = |title: &str, names: &[&str], find: &dyn Fn(&str) -> Option<PathBuf>| {
@@ -40,6 +41,10 @@ impl Args {
         section("Host linkers", &LINKERS, &linker);
         section("CUDA", &CUDA_TOOLS, &|name| cuda.tool(name).ok());
 
+        if let Some(wrong) = chosen.take_if(|directory| !directory.is_dir()) {
+            let wrong = wrong.display();
+            writeln!(text, "\nOFFLINK_LLVM_BIN names {wrong}, which is not a directory.")?;
+        }
         let installations = Llvm::new(chosen, None, None).installations();
         if installations.is_empty() {
             text +=
