@@ -12,6 +12,8 @@ export ROOT TARGET OFFLINK_TOOLS
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf '%s: %s\n' "${0##*/}" "$*" >&2; exit 1; }
 
+need_cargo() { command -v cargo >/dev/null || die "this needs cargo on PATH; https://rustup.rs installs it"; }
+
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
