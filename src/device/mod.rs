@@ -109,14 +109,15 @@ impl Workshop<'_> {
         }
         let mut transcript = Transcript::default();
         let image = self.link(job, threads, &mut transcript);
-        // A file that changed meanwhile would leave the image under a key that it does not have.
-        let kept = key.and_then(|(cache, key)| match &image {
-            Ok(image) if key::of_job(job).is_ok_and(|now| now == key) => cache
+        let cache_use = match (key, &image) {
+            (Err(unused), _) => unused,
+            // A file that changed meanwhile would leave the image under a key that it does not have.
+            (Ok((cache, key)), Ok(image)) if key::of_job(job).is_ok_and(|now| now == key) => cache
                 .put(key, &transcript.encode(), &image.clone().into())
-                .map_err(CacheUse::unusable),
-            _ => Ok(()),
-        });
-        Outcome { image, transcript, cache_use: kept.err().unwrap_or(CacheUse::Miss) }
+                .map_or_else(CacheUse::unusable, |()| CacheUse::Miss),
+            _ => CacheUse::Miss,
+        };
+        Outcome { image, transcript, cache_use }
     }
 
     fn link(&self, job: &Job, threads: usize, transcript: &mut Transcript) -> Result<Blob> {

@@ -87,7 +87,9 @@ impl<'a> Converter<'a> {
             .with_context(|| output.stderr.trim_ascii().as_bstr().to_string())?;
         anyhow::ensure!(!output.stdout.is_empty(), "opt reported success but wrote no output");
         let converted = Blob::from(output.stdout);
-        cache.inspect(|cache| _ = cache.put(key, &[], &converted.clone().into()));
+        if let Some(cache) = cache {
+            let _ = cache.put(key, &[], &converted.clone().into());
+        }
         Ok(converted)
     }
 }
