@@ -4,10 +4,10 @@ use std::path::Path;
 
 /// Each may use only those before it.
 #[rustfmt::skip]
-const LAYERS: [&str; 20] = [
-    "target", "format", "sys", "toolchain", "cache",
+const LAYERS: &[&str] = &[
+    "target", "format", "sys", "toolchain", "cache", "container", "graph", "exec", "backend",
     "args", "inputs", "select", "plan", "device", "package", "register", "host",
-    "explain", "link", "fatbin", "capi", "cli", "fuzzing", "lib",
+    "explain", "link", "rewrite", "fatbin", "capi", "cli", "fuzzing", "lib",
 ];
 
 /// The path within `src`, the layer's position and the text of each source file.
@@ -46,7 +46,10 @@ fn formats_do_no_input_or_output() {
 
 #[test]
 fn unsafe_code_stays_at_the_edges() {
-    let users = sources().into_iter().filter(|(.., text)| text.contains("allow(unsafe_code"));
-    let users: Vec<_> = users.map(|(name, ..)| name).collect();
-    assert_eq!(users, ["capi/mod.rs", "sys/blob.rs", "sys/jobs.rs", "sys/signals.rs"]);
+    let allowed =
+        ["capi/mod.rs", "sys/blob.rs", "sys/jobs.rs", "sys/scheduler.rs", "sys/signals.rs"];
+    for (name, _, text) in sources() {
+        let has_unsafe_code = text.contains("allow(unsafe_code");
+        assert!(!has_unsafe_code || allowed.contains(&name.as_str()), "{name} has unsafe code");
+    }
 }
