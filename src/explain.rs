@@ -101,7 +101,7 @@ impl Explanation {
         let left_out = left_out
             .map(|(id, image)| entry(id, image, why_left_out(id, image, selection).into()))
             .collect();
-        Self { llvm_generation: selection.generation.0, targets, left_out }
+        Self { llvm_generation: selection.llvm_version.0, targets, left_out }
     }
 
     pub fn render(&self, format: ExplainFormat) -> String {

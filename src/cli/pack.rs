@@ -5,7 +5,7 @@ use crate::format::offload::{self, Header, ImageKind};
 use crate::sys::blob::Blob;
 use crate::sys::rope::{self, Rope};
 use crate::sys::{joined, path_from, signals};
-use crate::target::{Generation, OffloadKind};
+use crate::target::{LlvmVersion, OffloadKind};
 use crate::toolchain::Clang;
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
@@ -50,9 +50,8 @@ impl Args {
             let done =
                 Description::parse(text.as_bytes()).and_then(|description| match &self.input {
                     Some(input) => description.unpack(input),
-                    None => {
-                        description.pack(major.map_or(Generation::DEFAULT, Generation), &mut packed)
-                    }
+                    None => description
+                        .pack(major.map_or(LlvmVersion::DEFAULT, LlvmVersion), &mut packed),
                 });
             done.with_context(|| format!("--image={}", text.display()))?;
         }
@@ -86,16 +85,16 @@ impl<'a> Description<'a> {
         self.get("file").map(path_from).context("file= is required")
     }
 
-    fn pack(&self, generation: Generation, out: &mut Rope) -> Result<()> {
+    fn pack(&self, llvm_version: LlvmVersion, out: &mut Rope) -> Result<()> {
         self.get("triple").context("triple= is required")?;
         let image = Blob::open(self.file()?)?;
         let kind_number = match self.get("kind").map(ByteSlice::to_str_lossy).as_deref() {
             None | Some("none") => 0,
             Some(name) => OffloadKind::from_name(name)
                 .context("kind= must be openmp, cuda, hip or sycl")?
-                .number(generation),
+                .number(llvm_version),
         };
-        let version = generation.offload_binary_version();
+        let version = llvm_version.offload_binary_version();
         let image_kind = match self.file()?.extension().unwrap_or_default().as_bytes() {
             _ if Magic::of(&image) == Magic::Bitcode => ImageKind::Bitcode,
             b"o" => ImageKind::Object,

@@ -7,7 +7,7 @@ use crate::format::{Magic, identify};
 use crate::plan::SpirvRoute;
 use crate::sys::command::Command;
 use crate::sys::{file_name, variable};
-use crate::target::{Arch, Family, Generation};
+use crate::target::{Arch, Family, LlvmVersion};
 use crate::toolchain::{Llvm, MissingTool};
 use std::path::PathBuf;
 
@@ -72,9 +72,9 @@ impl Tools {
         else {
             return Err(Error::Unsupported("this is not bitcode for a SPIR-V triple".into()));
         };
-        let (llvm, generation) = self.llvm(&[bitcode]);
-        let route = SpirvRoute::best_in(generation);
-        let command = |route: SpirvRoute| route.command(&llvm, &triple, generation);
+        let (llvm, llvm_version) = self.llvm(&[bitcode]);
+        let route = SpirvRoute::best_in(llvm_version);
+        let command = |route: SpirvRoute| route.command(&llvm, &triple, llvm_version);
         run(
             command(route)
                 .or_else(|error| command(route.other()).or(Err(error)))
@@ -83,7 +83,7 @@ impl Tools {
         )
     }
 
-    fn llvm(&self, inputs: &[&[u8]]) -> (Llvm, Generation) {
+    fn llvm(&self, inputs: &[&[u8]]) -> (Llvm, LlvmVersion) {
         let producer = |bytes: &&[u8]| match Bitcode::parse(bytes) {
             Ok(bitcode) => bitcode.producer,
             Err(_) => crate::format::host::HostObject::parse(bytes).ok()?.producer,
@@ -91,7 +91,7 @@ impl Tools {
         let producer = inputs.iter().filter_map(producer).max();
         let chosen =
             self.llvm_bin.clone().or_else(|| variable("OFFLINK_LLVM_BIN").map(PathBuf::from));
-        (Llvm::new(chosen, None, producer), producer.map_or(Generation::DEFAULT, Generation))
+        (Llvm::new(chosen, None, producer), producer.map_or(LlvmVersion::DEFAULT, LlvmVersion))
     }
 }
 

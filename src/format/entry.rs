@@ -9,7 +9,7 @@
 //!
 //! Up to LLVM 20 each language has a section of its own; from 21 they share one.
 
-use crate::target::{Generation, OffloadKind};
+use crate::target::{LlvmVersion, OffloadKind};
 
 const SYMBOL_PREFIX: &[u8] = b".offloading.entry.";
 const SHARED_SECTION: &str = "llvm_offload_entries";
@@ -40,8 +40,8 @@ impl EntryTable {
         Self::Own(OffloadKind::Hip),
     ];
 
-    pub fn new(kind: OffloadKind, generation: Generation) -> Self {
-        if generation.shares_entry_section() { Self::Shared } else { Self::Own(kind) }
+    pub fn new(kind: OffloadKind, llvm_version: LlvmVersion) -> Self {
+        if llvm_version.shares_entry_section() { Self::Shared } else { Self::Own(kind) }
     }
 
     pub fn section(self) -> &'static str {
@@ -80,9 +80,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(generation: Generation, pointer: u8) -> Self {
+    pub fn new(llvm_version: LlvmVersion, pointer: u8) -> Self {
         let field = |offset, size| Field { offset, size };
-        if !generation.has_versioned_entries() {
+        if !llvm_version.has_versioned_entries() {
             return Self {
                 stride: 3 * pointer + 8,
                 address: field(0, pointer),
@@ -96,7 +96,11 @@ impl Layout {
         }
         let size = 32 + 3 * pointer;
         Self {
-            stride: if generation.shares_entry_section() { size.next_multiple_of(8) } else { size },
+            stride: if llvm_version.shares_entry_section() {
+                size.next_multiple_of(8)
+            } else {
+                size
+            },
             kind: Some(field(10, 2)),
             flags: field(12, 4),
             address: field(16, pointer),
@@ -113,8 +117,8 @@ pub struct Entry {
     /// The symbol on the device; empty if the object was stripped of it.
     pub name: Box<[u8]>,
     pub kind: Option<OffloadKind>,
-    /// The earliest generation that writes such an entry.
-    pub generation: Generation,
+    /// The earliest LLVM version that writes such an entry.
+    pub llvm_version: LlvmVersion,
     size: u64,
     flags: u32,
 }
@@ -136,10 +140,15 @@ impl Entry {
         // In the old layout these bytes are part of a pointer, or on 32-bit hosts the size.
         let is_versioned = read(Field { offset: 8, size: 2 })? == 1
             && (pointer == 8 || read(Field { offset: 10, size: 2 })? != 0);
-        let generation = generation(table, is_versioned);
-        let layout = Layout::new(generation, pointer);
+        let llvm_version = llvm_version(table, is_versioned);
+        let layout = Layout::new(llvm_version, pointer);
         let kind = layout.kind.map_or(Some(0), read)?;
-        Some(Self::new(symbol, table, generation, [kind, read(layout.flags)?, read(layout.size)?]))
+        Some(Self::new(
+            symbol,
+            table,
+            llvm_version,
+            [kind, read(layout.flags)?, read(layout.size)?],
+        ))
     }
 
     /// Makes an entry from its fields' values, as bitcode lists them.
@@ -149,17 +158,17 @@ impl Entry {
             [_, _, kind, flags, _, _, size, ..] => (true, [kind, flags, size]),
             _ => return None,
         };
-        Some(Self::new(symbol, table, generation(table, is_versioned), fields))
+        Some(Self::new(symbol, table, llvm_version(table, is_versioned), fields))
     }
 
-    fn new(symbol: &[u8], table: EntryTable, generation: Generation, fields: [u64; 3]) -> Self {
+    fn new(symbol: &[u8], table: EntryTable, llvm_version: LlvmVersion, fields: [u64; 3]) -> Self {
         let [kind, flags, size] = fields;
         let kind = match table {
             EntryTable::Own(kind) => Some(kind),
             EntryTable::Shared => OffloadKind::from_number(kind as u16),
         };
         let name = symbol.strip_prefix(SYMBOL_PREFIX).unwrap_or_default().into();
-        Self { name, kind, generation, size, flags: flags as u32 }
+        Self { name, kind, llvm_version, size, flags: flags as u32 }
     }
 
     pub fn is_kernel(&self) -> bool {
@@ -178,8 +187,8 @@ pub fn is_entry_symbol(name: &[u8]) -> bool {
     name.starts_with(SYMBOL_PREFIX)
 }
 
-fn generation(table: EntryTable, is_versioned: bool) -> Generation {
-    Generation(match (table, is_versioned) {
+fn llvm_version(table: EntryTable, is_versioned: bool) -> LlvmVersion {
+    LlvmVersion(match (table, is_versioned) {
         (EntryTable::Shared, _) => 21,
         (EntryTable::Own(_), true) => 20,
         (EntryTable::Own(_), false) => 19,

@@ -100,7 +100,7 @@ impl<'a> HostObject<'a> {
             }
         }
         if found.entries.is_empty() {
-            // Without symbols the first entry still tells the generation.
+            // Without symbols the first entry still tells the LLVM version.
             found.entries.extend(tables.values().filter_map(|table| parse(b"", table, 0)));
         }
         Ok(found)

@@ -9,7 +9,7 @@
 
 use super::Result;
 use super::offload::{Header, ImageKind};
-use crate::target::{Generation, OffloadKind};
+use crate::target::{LlvmVersion, OffloadKind};
 use object::{Object, ObjectSection, elf};
 
 pub const EM_INTELGT: elf::Machine = elf::Machine(205);
@@ -27,15 +27,20 @@ pub struct JitOptions<'a> {
     pub link: &'a [u8],
 }
 
-pub fn wrap(module: &[u8], triple: &str, options: JitOptions, generation: Generation) -> Vec<u8> {
-    if generation.offload_binary_version() == 1 {
-        let machine = if generation <= Generation(21) { elf::EM_IA_64 } else { EM_INTELGT };
+pub fn wrap(
+    module: &[u8],
+    triple: &str,
+    options: JitOptions,
+    llvm_version: LlvmVersion,
+) -> Vec<u8> {
+    if llvm_version.offload_binary_version() == 1 {
+        let machine = if llvm_version <= LlvmVersion(21) { elf::EM_IA_64 } else { EM_INTELGT };
         return elf_container(module, options, machine);
     }
     let mut strings = vec![("triple", triple.as_bytes()), ("version", VERSION)];
     let options = [("compile-opts", options.compile), ("link-opts", options.link)];
     strings.extend(options.into_iter().filter(|(_, value)| !value.is_empty()));
-    let kind_number = OffloadKind::OpenMp.number(generation);
+    let kind_number = OffloadKind::OpenMp.number(llvm_version);
     Header { version: 2, image_kind: ImageKind::Spirv, kind_number, strings }.wrap(module)
 }
 

@@ -144,7 +144,7 @@ impl<'a> Stages<'a> {
     pub fn packager(&self) -> Packager<'_> {
         Packager {
             options: &self.invocation.options,
-            generation: self.selection.generation,
+            llvm_version: self.selection.llvm_version,
             offload_binary_version: self.selection.offload_binary_version(),
             cuda: &self.toolchain.cuda,
             runner: self.runner(),
@@ -154,11 +154,11 @@ impl<'a> Stages<'a> {
     fn registrar(&self, has_large_sections: bool) -> Registrar<'_> {
         let (Options { portable, print_module, .. }, line) =
             (&self.invocation.options, &self.invocation.line);
-        let (header, generation) = (self.inputs.machine, self.selection.generation);
+        let (header, llvm_version) = (self.inputs.machine, self.selection.llvm_version);
         let host = Host {
             triple: &self.host,
             header,
-            generation,
+            llvm_version,
             is_relocatable: line.relocatable,
             has_large_sections,
         };

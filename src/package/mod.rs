@@ -12,7 +12,7 @@ use crate::sys::command::{Command, ResponseStyle};
 use crate::sys::rope::Rope;
 use crate::sys::runner::Runner;
 use crate::sys::{joined, report};
-use crate::target::{Generation, OffloadKind};
+use crate::target::{LlvmVersion, OffloadKind};
 use crate::toolchain::Cuda;
 use anyhow::{Context, Result, ensure};
 use std::ops::Range;
@@ -37,7 +37,7 @@ pub struct Part {
 
 pub struct Packager<'a> {
     pub options: &'a Options,
-    pub generation: Generation,
+    pub llvm_version: LlvmVersion,
     pub offload_binary_version: u32,
     pub cuda: &'a Cuda,
     pub runner: Runner<'a>,
@@ -83,7 +83,7 @@ impl Packager<'_> {
                 let options = JitOptions { compile: compile.as_bytes(), link: link.as_bytes() };
                 (
                     ImageKind::Object,
-                    intel::wrap(&image.bytes, triple.text(), options, self.generation).into(),
+                    intel::wrap(&image.bytes, triple.text(), options, self.llvm_version).into(),
                 )
             }
             _ => (ImageKind::Object, image.bytes.clone()),
@@ -91,7 +91,7 @@ impl Packager<'_> {
         let header = Header {
             version: self.offload_binary_version,
             image_kind,
-            kind_number: OffloadKind::OpenMp.number(self.generation),
+            kind_number: OffloadKind::OpenMp.number(self.llvm_version),
             strings: vec![("triple", triple.text().as_bytes()), ("arch", arch.as_bytes())],
         };
         package.contents.push(header.encode(payload.len() as u64));
@@ -100,7 +100,7 @@ impl Packager<'_> {
     }
 
     fn add_sycl(&self, image: &LinkedImage, package: &mut Package) -> Result<()> {
-        if !self.generation.has_sycl_descriptor() {
+        if !self.llvm_version.has_sycl_descriptor() {
             package.add(image.bytes.clone(), Part::default());
             return Ok(());
         }

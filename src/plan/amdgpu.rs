@@ -3,17 +3,17 @@
 use super::draft::Draft;
 use crate::format::bitcode::Bitcode;
 use crate::sys::joined;
-use crate::target::Generation;
+use crate::target::LlvmVersion;
 use anyhow::Result;
 use std::ffi::OsString;
 
 /// What clang's driver adds for `-foffload-lto=thin`, and the first LLVM that has each. A GPU
 /// cannot call across code objects' modules, so every callee is imported.
-const THIN_OPTIONS: [(&str, Generation); 4] = [
-    ("-force-import-all", Generation(19)),
-    ("-avail-extern-to-local", Generation(19)),
-    ("-avail-extern-gv-in-addrspace-to-local=3", Generation(21)),
-    ("-amdgpu-internalize-symbols", Generation(19)),
+const THIN_OPTIONS: [(&str, LlvmVersion); 4] = [
+    ("-force-import-all", LlvmVersion(19)),
+    ("-avail-extern-to-local", LlvmVersion(19)),
+    ("-avail-extern-gv-in-addrspace-to-local=3", LlvmVersion(21)),
+    ("-amdgpu-internalize-symbols", LlvmVersion(19)),
 ];
 
 pub fn plan(draft: &mut Draft) -> Result<()> {
@@ -79,7 +79,7 @@ fn prepare_thin_lto(draft: &mut Draft) -> Result<Option<OsString>> {
         draft.job.converter = Some(draft.llvm_tool("opt")?.program);
         draft.flags.thin = true;
         let options =
-            THIN_OPTIONS.iter().filter(|(_, since)| draft.context.selection.generation >= *since);
+            THIN_OPTIONS.iter().filter(|(_, since)| draft.context.selection.llvm_version >= *since);
         draft.flags.llvm_options.extend(options.map(|(option, _)| option.into()));
     }
     let has_own = draft.linker_args.iter().any(|arg| arg.to_string_lossy().contains("cache-dir"));

@@ -6,7 +6,7 @@ use crate::format::Magic;
 use crate::format::symbols::{self, Binding, demangle};
 use crate::sys::command::{Command, ResponseStyle};
 use crate::sys::report::list_all;
-use crate::target::{Generation, Triple};
+use crate::target::{LlvmVersion, Triple};
 use crate::toolchain::{Llvm, MissingTool};
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
@@ -33,15 +33,15 @@ pub enum Route {
 
 impl Route {
     /// The back end, wherever every build of LLVM has it.
-    pub fn best_in(generation: Generation) -> Self {
-        if generation >= Generation(21) { Self::Backend } else { Self::Translator }
+    pub fn best_in(llvm_version: LlvmVersion) -> Self {
+        if llvm_version >= LlvmVersion(21) { Self::Backend } else { Self::Translator }
     }
 
     /// What clang would choose.
-    fn default_for(triple: &Triple, generation: Generation) -> Self {
+    fn default_for(triple: &Triple, llvm_version: LlvmVersion) -> Self {
         let prefers_translator =
-            triple.has("amdhsa") && !generation.has_amd_spirv_backend_default();
-        if prefers_translator { Self::Translator } else { Self::best_in(generation) }
+            triple.has("amdhsa") && !llvm_version.has_amd_spirv_backend_default();
+        if prefers_translator { Self::Translator } else { Self::best_in(llvm_version) }
     }
 
     pub fn other(self) -> Self {
@@ -53,13 +53,13 @@ impl Route {
         self,
         llvm: &Llvm,
         triple: &Triple,
-        generation: Generation,
+        llvm_version: LlvmVersion,
     ) -> Result<Command, MissingTool> {
         if self == Self::Translator {
             let translator =
-                llvm.companion("llvm-spirv", &format!("llvm-spirv-{}", generation.0))?;
+                llvm.companion("llvm-spirv", &format!("llvm-spirv-{}", llvm_version.0))?;
             let old_flag =
-                (generation == Generation(19)).then_some("--spirv-allow-extra-diexpressions");
+                (llvm_version == LlvmVersion(19)).then_some("--spirv-allow-extra-diexpressions");
             let command = Command::new(translator).args(TRANSLATOR_FLAGS);
             return Ok(command.args(old_flag));
         }
@@ -121,12 +121,12 @@ pub fn plan(draft: &mut Draft) -> Result<()> {
 }
 
 fn translation(draft: &mut Draft) -> Result<Command> {
-    let (triple, generation) = (&draft.target.triple, draft.context.selection.generation);
-    let command = |route: Route| route.command(&draft.context.toolchain.llvm, triple, generation);
+    let (triple, llvm_version) = (&draft.target.triple, draft.context.selection.llvm_version);
+    let command = |route: Route| route.command(&draft.context.toolchain.llvm, triple, llvm_version);
     if let Some(use_backend) = draft.flags.spirv_backend {
         return Ok(command(if use_backend { Route::Backend } else { Route::Translator })?);
     }
-    let usual = Route::default_for(triple, generation);
+    let usual = Route::default_for(triple, llvm_version);
     let missing = match command(usual) {
         Ok(command) => return Ok(command),
         Err(missing) => missing,

@@ -29,7 +29,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
         ["binary_handle", "fatbin_reg", "fatbin_unreg"].map(|name| format!(".{kind}.{name}"));
     let runtime = Runtime {
         kind,
-        number: kind.number(host.generation) as u8,
+        number: kind.number(host.llvm_version) as u8,
         layout: &table.layout,
         handle: &handle,
     };

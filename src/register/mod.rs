@@ -14,7 +14,7 @@ use crate::format::elf;
 use crate::package::Package;
 use crate::sys::command::Command;
 use crate::sys::runner::Runner;
-use crate::target::{Generation, OffloadKind, Triple};
+use crate::target::{LlvmVersion, OffloadKind, Triple};
 use crate::toolchain::Llvm;
 use anyhow::{Context, Result, ensure};
 use module::Module;
@@ -29,7 +29,7 @@ pub struct Host<'a> {
     pub triple: &'a Triple,
     /// Of one of its objects, whose ABI ours must share.
     pub header: Option<elf::Header>,
-    pub generation: Generation,
+    pub llvm_version: LlvmVersion,
     pub is_relocatable: bool,
     /// Its linker can be asked to place the images out of the way of code.
     pub has_large_sections: bool,

@@ -160,8 +160,8 @@ impl Function {
 
 impl Table {
     pub fn new(kind: OffloadKind, host: &Host) -> Self {
-        let layout = Layout::new(host.generation, host.triple.pointer_size());
-        Self { section: EntryTable::new(kind, host.generation).section(), layout }
+        let layout = Layout::new(host.llvm_version, host.triple.pointer_size());
+        Self { section: EntryTable::new(kind, host.llvm_version).section(), layout }
     }
 }
 

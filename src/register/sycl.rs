@@ -22,7 +22,7 @@ const DESCRIPTOR: &str = ".sycl_offloading.descriptor";
 const NO_OPTIONS: &str = ".sycl_offloading.options";
 
 pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
-    let (data, args) = if host.generation.has_sycl_descriptor() {
+    let (data, args) = if host.llvm_version.has_sycl_descriptor() {
         (descriptor(&package.parts), vec![Value::symbol(DESCRIPTOR)])
     } else {
         let start = Data::new(IMAGES, READ_ONLY, [Field::Pointer(Address::Image(0))]);

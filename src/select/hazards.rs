@@ -8,7 +8,7 @@ use crate::format::major_version;
 use crate::format::symbols::demangle;
 use crate::inputs::{Inputs, Object, ObjectId, Step};
 use crate::sys::report::{Hazards, list, list_all};
-use crate::target::{Arch, Generation, OffloadKind};
+use crate::target::{Arch, LlvmVersion, OffloadKind};
 use foldhash::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -79,7 +79,7 @@ fn unregistrable_variables<'a>(
     taken: impl Iterator<Item = &'a Object>,
 ) -> impl Iterator<Item = String> {
     taken.filter_map(|object| {
-        let is_lost = |entry: &&Entry| entry.is_managed() && !entry.generation.has_versioned_entries();
+        let is_lost = |entry: &&Entry| entry.is_managed() && !entry.llvm_version.has_versioned_entries();
         let name = demangle(&object.entries().iter().find(is_lost)?.name);
         Some(format!("{object}: clang 19 records too little to register the managed variable {name}; use clang 20 or later"))
     })
@@ -92,10 +92,10 @@ fn old_runtime(selection: &Selection, inputs: &Inputs) -> Option<String> {
         |path: &std::path::Path| crate::sys::file_name(path).starts_with("libomptarget.so");
     let library = inputs.libraries.iter().find(|library| is_runtime(&library.path))?;
     let soname = Dynamic::parse(inputs.objects[library.objects.start].bytes().ok()?).ok()?.soname?;
-    let runtime = Generation(major_version(soname.strip_prefix(b"libomptarget.so.")?)?);
+    let runtime = LlvmVersion(major_version(soname.strip_prefix(b"libomptarget.so.")?)?);
     // Entries changed in 20, and kernel arguments in 23.
     let needed =
-        [23, 20].map(Generation).into_iter().find(|&change| selection.generation >= change)?;
+        [23, 20].map(LlvmVersion).into_iter().find(|&change| selection.llvm_version >= change)?;
     let is_new =
         |object: &&Object| object.device.as_ref().and_then(|code| code.producer) >= Some(needed.0);
     let object = group.picks.iter().map(|pick| &inputs.objects[pick.object]).find(is_new)?;

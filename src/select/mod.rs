@@ -1,9 +1,9 @@
 //! Decides which image goes to which target, and keeps the reason.
 
 mod device_references;
-mod generation;
 mod hazards;
 mod host;
+mod llvm_version;
 mod targets;
 
 pub use hazards::{MissingKernels, report_hazards};
@@ -11,7 +11,7 @@ pub use hazards::{MissingKernels, report_hazards};
 use crate::args::{ArchiveRule, Invocation};
 use crate::inputs::{Image, Inputs, ObjectId, Step};
 use crate::sys::jobs::Jobs;
-use crate::target::{Generation, OffloadKind, Target};
+use crate::target::{LlvmVersion, OffloadKind, Target};
 use crate::toolchain::{Flavor, Linker};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,7 +57,7 @@ pub struct Selection<'a> {
     pub groups: Vec<Group<'a>>,
     /// The objects with device code that the host link takes.
     pub taken: Taken,
-    pub generation: Generation,
+    pub llvm_version: LlvmVersion,
     /// The newest LLVM that made any of them.
     pub producer: Option<u32>,
 }
@@ -78,8 +78,8 @@ pub fn select<'a>(
     for group in &mut groups {
         device_references::add_needed(group, inputs, &taken, jobs)?;
     }
-    let (generation, producer) = generation::agree(inputs, &taken, &groups)?;
-    Ok(Selection { groups, taken, generation, producer })
+    let (llvm_version, producer) = llvm_version::agree(inputs, &taken, &groups)?;
+    Ok(Selection { groups, taken, llvm_version, producer })
 }
 
 fn taken_by_host(

@@ -1,4 +1,4 @@
-//! What code is built for: triples, architectures, languages and LLVM generations.
+//! What code is built for: triples, architectures, languages and LLVM versions.
 
 mod arch;
 mod triple;
@@ -65,11 +65,11 @@ impl OffloadKind {
     }
 
     /// Its number in offload binaries and entries. LLVM 21 made the numbers a bit set.
-    pub fn number(self, generation: Generation) -> u16 {
+    pub fn number(self, llvm_version: LlvmVersion) -> u16 {
         match self {
             Self::OpenMp => 1,
             Self::Cuda => 2,
-            Self::Hip if generation < Generation(21) => 3,
+            Self::Hip if llvm_version < LlvmVersion(21) => 3,
             Self::Hip => 4,
             Self::Sycl => 8,
         }
@@ -77,7 +77,7 @@ impl OffloadKind {
 
     pub fn from_number(number: u16) -> Option<Self> {
         let has_number =
-            |kind: &Self| [20, 21].iter().any(|&g| kind.number(Generation(g)) == number);
+            |kind: &Self| [20, 21].iter().any(|&g| kind.number(LlvmVersion(g)) == number);
         Self::ALL.into_iter().find(has_number)
     }
 }
@@ -90,9 +90,9 @@ impl fmt::Display for OffloadKind {
 
 /// A major version of LLVM, as far as it decides layouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Generation(pub u32);
+pub struct LlvmVersion(pub u32);
 
-impl Generation {
+impl LlvmVersion {
     /// What is assumed when the inputs give no sign.
     pub const DEFAULT: Self = Self(22);
 
@@ -119,7 +119,7 @@ impl Generation {
     }
 }
 
-impl fmt::Display for Generation {
+impl fmt::Display for LlvmVersion {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "LLVM {}", self.0)
     }
