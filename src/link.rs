@@ -8,15 +8,15 @@ use crate::explain::Explanation;
 use crate::host::HostLink;
 use crate::inputs::Inputs;
 use crate::select::{self, select};
-use crate::sys::jobs::Jobs;
 use crate::sys::report::{self, Hazards};
 use crate::sys::runner;
+use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
 use anyhow::Result;
 use stages::Stages;
 use std::mem::ManuallyDrop;
 
-pub fn link(invocation: &Invocation, jobs: &Jobs, trace: &Trace) -> Result<()> {
+pub fn link(invocation: &Invocation, scheduler: &Scheduler, trace: &Trace) -> Result<()> {
     let Invocation { options, line, .. } = invocation;
     let host = (!options.emit_fatbin_only).then(|| HostLink::new(invocation)).transpose()?;
     let (host, hazards) = (host.as_ref(), &Hazards::new(options.strict));
@@ -27,13 +27,13 @@ pub fn link(invocation: &Invocation, jobs: &Jobs, trace: &Trace) -> Result<()> {
     }
     // The process is about to end, which unmaps thousands of files faster than we could.
     let inputs =
-        &ManuallyDrop::new(trace.stage("find inputs", || Inputs::find(line, linker, jobs))?);
+        &ManuallyDrop::new(trace.stage("find inputs", || Inputs::find(line, linker, scheduler))?);
     if let Some(host) = host.filter(|host| host.is_all_there_is_to_do(Some(inputs))) {
         return step_aside(invocation, host, trace);
     }
     inputs.blame_changes(|| {
-        let selection = &trace.stage("select", || select(invocation, inputs, linker, jobs))?;
-        let stages = Stages::new(invocation, inputs, selection, jobs, trace)?;
+        let selection = &trace.stage("select", || select(invocation, inputs, linker, scheduler))?;
+        let stages = Stages::new(invocation, inputs, selection, scheduler, trace)?;
         stages.check_preconditions(host)?;
         select::report_hazards(selection, inputs, options, hazards);
         hazards.check()?;
@@ -54,13 +54,13 @@ pub fn link(invocation: &Invocation, jobs: &Jobs, trace: &Trace) -> Result<()> {
 }
 
 /// What [`link`] would do.
-pub fn explain(invocation: &Invocation, jobs: &Jobs) -> Result<Explanation> {
+pub fn explain(invocation: &Invocation, scheduler: &Scheduler) -> Result<Explanation> {
     let (trace, linker) = (Trace::start(), HostLink::new(invocation).ok().map(|host| host.linker));
-    let inputs = &Inputs::find(&invocation.line, linker.as_ref(), jobs)?;
+    let inputs = &Inputs::find(&invocation.line, linker.as_ref(), scheduler)?;
     inputs.first_problem().iter().for_each(report::warning);
-    let selection = &select(invocation, inputs, linker.as_ref(), jobs)?;
+    let selection = &select(invocation, inputs, linker.as_ref(), scheduler)?;
     select::report_hazards(selection, inputs, &invocation.options, &Hazards::new(false));
-    let stages = Stages::new(invocation, inputs, selection, jobs, &trace)?;
+    let stages = Stages::new(invocation, inputs, selection, scheduler, &trace)?;
     let plan = &stages.plan(linker.as_ref())?;
     let cache_uses = plan.jobs.iter().map(|job| stages.workshop().foresee(job)).collect();
     Ok(Explanation::new(inputs, selection, plan, cache_uses))

@@ -1,7 +1,7 @@
 //! Cache keys: a hash of everything that decides a result.
 
 use crate::format::elf::Dynamic;
-use crate::sys::blob::{Blob, Stamp};
+use crate::sys::blob::{Blob, FileIdentity};
 use crate::sys::{directories_in, path_from};
 use crate::target::Triple;
 use anyhow::Result;
@@ -37,7 +37,7 @@ impl KeyBuilder {
         if bytes.len() <= MAX_HASHED_TOOL {
             self.bytes(&bytes);
         } else {
-            self.stamp(program);
+            self.identity(program);
         }
         let needed = Dynamic::parse(&bytes).unwrap_or_default().needed;
         for name in needed
@@ -46,14 +46,14 @@ impl KeyBuilder {
         {
             let mut candidates =
                 library_directories(program).into_iter().map(|d| d.join(path_from(name)));
-            self.stamp(&candidates.find(|library| library.exists()).unwrap_or_default());
+            self.identity(&candidates.find(|library| library.exists()).unwrap_or_default());
         }
         Ok(self)
     }
 
-    fn stamp(&mut self, path: &Path) {
-        let stamp = Stamp::of(path).map(|stamp| (stamp.length, stamp.modified));
-        self.bytes(format!("{stamp:?}").as_bytes());
+    fn identity(&mut self, path: &Path) {
+        let identity = FileIdentity::of(path).map(|identity| (identity.length, identity.modified));
+        self.bytes(format!("{identity:?}").as_bytes());
     }
 
     pub fn finish(&self) -> Key {

@@ -1,5 +1,5 @@
 use crate::args::{ExplainFormat, Invocation, Role};
-use crate::sys::jobs::Jobs;
+use crate::sys::scheduler::Scheduler;
 use anyhow::Result;
 use std::ffi::OsString;
 
@@ -23,9 +23,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let jobs = Jobs::from_environment();
-        let explanation =
-            crate::link::explain(&Invocation::parse(Role::Linker("ld".into()), self.args)?, &jobs)?;
+        let scheduler = Scheduler::from_environment();
+        let explanation = crate::link::explain(
+            &Invocation::parse(Role::Linker("ld".into()), self.args)?,
+            &scheduler,
+        )?;
         super::print(explanation.render(if self.json {
             ExplainFormat::Json
         } else {

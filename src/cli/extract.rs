@@ -1,7 +1,7 @@
 use super::files::File;
 use crate::fatbin::{Format, Image};
 use crate::sys::rope::{self, Rope};
-use crate::sys::scratch::{harmless, harmless_word};
+use crate::sys::scratch::{sanitize, sanitized_file_name};
 use crate::sys::signals;
 use crate::target::{Arch, Triple};
 use anyhow::{Context, Result, ensure};
@@ -72,12 +72,11 @@ fn name(file: &Path, image: &Image, format: Format, number: usize) -> String {
         Format::Unknown => "bin",
         other => other.name(),
     };
-    let source =
-        [harmless(file)].into_iter().chain(image.member().map(|member| harmless(member.as_ref())));
-    let target = [image.triple(), image.arch()]
+    let source = [sanitized_file_name(file)]
         .into_iter()
-        .filter(|part| !part.is_empty())
-        .map(harmless_word);
+        .chain(image.member().map(|member| sanitized_file_name(member.as_ref())));
+    let target =
+        [image.triple(), image.arch()].into_iter().filter(|part| !part.is_empty()).map(sanitize);
     let parts: Vec<_> =
         source.chain([number.to_string()]).chain(target).chain([extension.into()]).collect();
     parts.join(".")

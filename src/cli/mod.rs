@@ -15,8 +15,8 @@ mod shim;
 
 use crate::args::{self, Invocation, Role};
 use crate::sys::command::ToolFailure;
-use crate::sys::jobs::Jobs;
 use crate::sys::report::{self, Reported};
+use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
 use crate::sys::{file_name, joined, signals};
 use anyhow::{Context, Result};
@@ -90,16 +90,16 @@ fn looks_like_subcommand(word: &OsString) -> bool {
 }
 
 fn link(role: Role, args: Vec<OsString>) -> Result<()> {
-    let jobs = Jobs::from_environment();
+    let scheduler = Scheduler::from_environment();
     let invocation = Invocation::parse(role, args)?;
     let options = &invocation.options;
     // A scheduler queues jobs itself, and this machine's cores are no limit to it.
-    let jobs = match options.jobs.or((!options.launcher.is_empty()).then_some(usize::MAX)) {
-        Some(limit) => jobs.with_limit(limit),
-        None => jobs,
+    let scheduler = match options.jobs.or((!options.launcher.is_empty()).then_some(usize::MAX)) {
+        Some(limit) => scheduler.with_limit(limit),
+        None => scheduler,
     };
     let trace = Trace::start();
-    let result = crate::link::link(&invocation, &jobs, &trace);
+    let result = crate::link::link(&invocation, &scheduler, &trace);
     match &options.time_trace {
         Some(path) => {
             let beside_output = joined(invocation.line.output(), ".time-trace");

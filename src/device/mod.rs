@@ -14,10 +14,10 @@ use crate::cache::{Cache, Key};
 use crate::plan::{Job, Plan};
 use crate::sys::blob::Blob;
 use crate::sys::command::ToolFailure;
-use crate::sys::jobs::Jobs;
 use crate::sys::progress::Progress;
 use crate::sys::report::Reported;
 use crate::sys::runner::Runner;
+use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
 use crate::sys::{file_name, signals};
 use crate::target::{OffloadKind, Target};
@@ -52,7 +52,7 @@ impl CacheUse {
 
 pub struct Workshop<'a> {
     pub runner: Runner<'a>,
-    pub jobs: &'a Jobs,
+    pub scheduler: &'a Scheduler,
     pub cache: Option<Cache>,
     pub trace: &'a Trace,
 }
@@ -73,7 +73,7 @@ impl Workshop<'_> {
         longest_first.sort_by_cached_key(|&index| std::cmp::Reverse(plan.jobs[index].weight()));
         let names = plan.jobs.iter().map(|job| job.target.to_string()).collect();
         Progress::during(names, !self.runner.verbose, |progress| {
-            self.jobs.run(&longest_first, |index, threads| {
+            self.scheduler.run(&longest_first, |index, threads| {
                 let job = &plan.jobs[index];
                 progress.start(index);
                 let outcome = self

@@ -7,10 +7,10 @@ use crate::format::{bitcode, symbols};
 use crate::plan::{Form, Job, Member, Staged};
 use crate::sys::blob::Blob;
 use crate::sys::command::Command;
-use crate::sys::jobs::Jobs;
 use crate::sys::joined;
 use crate::sys::rope::Rope;
 use crate::sys::runner::Runner;
+use crate::sys::scheduler::Scheduler;
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use std::path::{Path, PathBuf};
@@ -65,7 +65,7 @@ impl<'a> Converter<'a> {
         let convert = |index: usize, _| {
             self.convert(&members[index], index).with_context(|| members[index].origin.clone())
         };
-        Jobs::fixed(threads).run(&order, convert).into_iter().collect()
+        Scheduler::fixed(threads).run(&order, convert).into_iter().collect()
     }
 
     fn convert(&self, member: &Member, index: usize) -> Result<Blob> {

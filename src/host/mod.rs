@@ -9,7 +9,7 @@ use crate::format::{Magic, bundle, nvidia, offload};
 use crate::inputs::Inputs;
 use crate::package::Package;
 use crate::register::NAME_MARK;
-use crate::sys::blob::Stamp;
+use crate::sys::blob::FileIdentity;
 use crate::sys::command::{Command, ResponseStyle};
 use crate::sys::report::Hazards;
 use crate::sys::rope::Rope;
@@ -163,15 +163,15 @@ impl<'a> HostLink<'a> {
         if runner.dry_run {
             return runner.run(&command);
         }
-        let (output, before) = (line.output(), Stamp::of(line.output()));
+        let (output, before) = (line.output(), FileIdentity::of(line.output()));
         let result = runner.run(&command).and_then(|()| inputs.check_unchanged()).and_then(|()| {
-            if line.relocatable && Stamp::of(output).is_some() {
+            if line.relocatable && FileIdentity::of(output).is_some() {
                 relocatable::finish(output)
                     .with_context(|| format!("cannot finish {}", output.display()))?;
             }
             listings::forget_scratch(line, runner.scratch)
         });
-        let is_written = Stamp::of(output).is_some_and(|now| Some(now) != before);
+        let is_written = FileIdentity::of(output).is_some_and(|now| Some(now) != before);
         if result.is_err() && is_written {
             // A build would take it for up to date.
             let _ = std::fs::remove_file(output);

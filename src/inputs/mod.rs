@@ -9,7 +9,7 @@ pub use object::{Image, Object};
 
 use crate::args::LinkLine;
 use crate::format::elf;
-use crate::sys::jobs::Jobs;
+use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
 use anyhow::{Result, bail};
 use object::Source;
@@ -70,8 +70,8 @@ pub struct Inputs {
 
 impl Inputs {
     /// Without a `linker`, no default directories are searched.
-    pub fn find(line: &LinkLine, linker: Option<&Linker>, jobs: &Jobs) -> Result<Self> {
-        walk::walk(line, linker, jobs)
+    pub fn find(line: &LinkLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Self> {
+        walk::walk(line, linker, scheduler)
     }
 
     pub fn concern_devices(&self) -> bool {

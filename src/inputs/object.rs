@@ -5,7 +5,7 @@ use crate::format::entry::Entry;
 use crate::format::host::HostObject;
 use crate::format::symbols::{self, Symbol};
 use crate::format::{self, Magic, offload};
-use crate::sys::blob::{Blob, Stamp};
+use crate::sys::blob::{Blob, FileIdentity};
 use crate::target::{OffloadKind, Target};
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
@@ -17,13 +17,13 @@ use std::sync::{Arc, OnceLock};
 /// A file that is mapped only if someone needs more than its headers.
 pub struct Source {
     pub path: PathBuf,
-    pub stamp: Stamp,
+    pub identity: FileIdentity,
     contents: OnceLock<Blob>,
 }
 
 impl Source {
-    pub fn new(path: &Path, stamp: Stamp) -> Self {
-        Self { path: path.into(), stamp, contents: OnceLock::new() }
+    pub fn new(path: &Path, identity: FileIdentity) -> Self {
+        Self { path: path.into(), identity, contents: OnceLock::new() }
     }
 
     pub fn contents(&self) -> Result<&Blob> {
@@ -38,7 +38,7 @@ impl Source {
     }
 
     pub fn has_changed(&self) -> bool {
-        self.contents.get().is_some() && Stamp::of(&self.path) != Some(self.stamp)
+        self.contents.get().is_some() && FileIdentity::of(&self.path) != Some(self.identity)
     }
 }
 

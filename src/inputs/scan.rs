@@ -4,9 +4,9 @@ use super::object::{DeviceCode, Object, Source};
 use crate::format::archive::{self, Place};
 use crate::format::host::{HostObject, hints_at_device_code};
 use crate::format::{self, Magic, elf};
-use crate::sys::blob::{Blob, Stamp};
-use crate::sys::jobs::Jobs;
+use crate::sys::blob::{Blob, FileIdentity};
 use crate::sys::path_from;
+use crate::sys::scheduler::Scheduler;
 use anyhow::{Context, Result, anyhow, bail};
 use bstr::BString;
 use std::collections::HashMap;
@@ -46,7 +46,7 @@ struct Open {
 impl Open {
     fn new(path: &Path) -> std::io::Result<Self> {
         let file = File::open(path)?;
-        let source = Source::new(path, Stamp::new(&file.metadata()?)).into();
+        let source = Source::new(path, FileIdentity::new(&file.metadata()?)).into();
         Ok(Self { file, source })
     }
 
@@ -61,11 +61,11 @@ impl Open {
     }
 
     fn whole(&self) -> Range<u64> {
-        0..self.source.stamp.length
+        0..self.source.identity.length
     }
 
     fn map(&self) -> Result<Blob> {
-        Blob::map(&self.file, &self.source.path, self.source.stamp)
+        Blob::map(&self.file, &self.source.path, self.source.identity)
             .with_context(|| format!("cannot read {}", self.source.path.display()))
     }
 
@@ -82,20 +82,20 @@ impl Open {
 }
 
 /// `None` if there is no such regular file.
-pub fn scan(path: &Path, jobs: &Jobs) -> Option<Result<Scanned>> {
+pub fn scan(path: &Path, scheduler: &Scheduler) -> Option<Result<Scanned>> {
     // Opening a pipe would take its contents from the linker.
-    let stamp = Stamp::of(path)?;
+    let identity = FileIdentity::of(path)?;
     Some(match Open::new(path) {
-        Ok(open) => scan_open(&open, jobs),
+        Ok(open) => scan_open(&open, scheduler),
         Err(error) => {
             let (source, kind) =
-                (Source::new(path, stamp).into(), Kind::Unreadable(error.to_string()));
+                (Source::new(path, identity).into(), Kind::Unreadable(error.to_string()));
             Ok(Scanned { source, kind, objects: Vec::new(), header: None })
         }
     })
 }
 
-fn scan_open(open: &Open, jobs: &Jobs) -> Result<Scanned> {
+fn scan_open(open: &Open, scheduler: &Scheduler) -> Result<Scanned> {
     let name: Arc<Path> = open.source.path.as_path().into();
     let start = open
         .read(&open.whole(), 0, elf::HEADER_SIZE)
@@ -104,8 +104,13 @@ fn scan_open(open: &Open, jobs: &Jobs) -> Result<Scanned> {
     let mut object = open.object(&name, None, open.whole(), magic);
     let (kind, objects) = match magic {
         Magic::Archive | Magic::ThinArchive => {
-            let mut scanner =
-                ArchiveScanner { name: &name, jobs, objects: Vec::new(), header: None, visited: 0 };
+            let mut scanner = ArchiveScanner {
+                name: &name,
+                scheduler,
+                objects: Vec::new(),
+                header: None,
+                visited: 0,
+            };
             let kind = match scanner.add(open, open.whole(), None, 0) {
                 Ok(()) => Kind::Archive,
                 Err(error) => unreadable(error, &open.map()?, magic == Magic::ThinArchive)?,
@@ -159,7 +164,7 @@ fn device_code(file: &Blob, bytes: &[u8]) -> Result<Option<Box<DeviceCode>>> {
 
 struct ArchiveScanner<'a> {
     name: &'a Arc<Path>,
-    jobs: &'a Jobs,
+    scheduler: &'a Scheduler,
     objects: Vec<Object>,
     header: Option<elf::Header>,
     visited: usize,
@@ -184,7 +189,7 @@ impl ArchiveScanner<'_> {
             bail!(DamagedDeviceCode(format::Error(format!("{name}: archives nest {limits}"))));
         }
         let nested = nested_archives(open, &members).with_context(|| name.clone())?;
-        let scanned = self.jobs.map(&members, |member| {
+        let scanned = self.scheduler.map(&members, |member| {
             let own_file;
             let (open, name, range) = match &member.place {
                 Place::Inline(at) => {

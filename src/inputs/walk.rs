@@ -6,9 +6,9 @@ use super::{Inputs, Library, ObjectId, Step};
 use crate::args::{Item, LinkLine, Mode};
 use crate::format::elf;
 use crate::format::script::{self, Command};
-use crate::sys::blob::{Blob, Stamp};
-use crate::sys::jobs::Jobs;
+use crate::sys::blob::{Blob, FileIdentity};
 use crate::sys::path_from;
+use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
 use anyhow::{Result, bail};
 use foldhash::HashMap;
@@ -30,13 +30,13 @@ struct Known {
 }
 
 /// Device and inode.
-type Identity = (u64, u64);
+type DeviceAndInode = (u64, u64);
 
 struct Walker<'a> {
     search: SearchPath<'a>,
-    jobs: &'a Jobs,
+    scheduler: &'a Scheduler,
     inputs: Inputs,
-    known: HashMap<Identity, Rc<Known>>,
+    known: HashMap<DeviceAndInode, Rc<Known>>,
     /// Scanned in parallel, before the walk came to them.
     ahead: HashMap<&'a Path, Result<Scanned>>,
     in_lib: bool,
@@ -45,7 +45,7 @@ struct Walker<'a> {
     script_bytes: usize,
 }
 
-pub fn walk(line: &LinkLine, linker: Option<&Linker>, jobs: &Jobs) -> Result<Inputs> {
+pub fn walk(line: &LinkLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Inputs> {
     let named = line.items.iter().filter_map(|item| match item {
         Item::File(path, _) => Some(path.as_path()),
         _ => None,
@@ -53,10 +53,10 @@ pub fn walk(line: &LinkLine, linker: Option<&Linker>, jobs: &Jobs) -> Result<Inp
     let mut named: Vec<_> = named.collect();
     named.sort_by_key(|path| path.as_os_str());
     named.dedup_by_key(|path| path.as_os_str());
-    let ahead = jobs.map(&named, |&path| Some((path, scan(path, jobs)?)));
+    let ahead = scheduler.map(&named, |&path| Some((path, scan(path, scheduler)?)));
     let mut walker = Walker {
         search: SearchPath::new(line, linker),
-        jobs,
+        scheduler,
         inputs: Inputs::default(),
         known: HashMap::default(),
         ahead: ahead.into_iter().flatten().collect(),
@@ -120,11 +120,17 @@ impl Walker<'_> {
     /// pass over such a library.
     fn load(&mut self, path: &Path, machine: Option<elf::Header>) -> Result<Option<Rc<Known>>> {
         let ahead = self.ahead.remove(path).transpose()?;
-        let stamp = ahead.as_ref().map(|scanned| scanned.source.stamp).or_else(|| Stamp::of(path));
-        if let Some(known) = stamp.and_then(|stamp| self.known.get(&stamp.identity)) {
+        let identity = ahead
+            .as_ref()
+            .map(|scanned| scanned.source.identity)
+            .or_else(|| FileIdentity::of(path));
+        if let Some(known) =
+            identity.and_then(|identity| self.known.get(&identity.device_and_inode))
+        {
             return Ok(Some(known.clone()));
         }
-        let Some(scanned) = ahead.map(Ok).or_else(|| scan(path, self.jobs)).transpose()? else {
+        let Some(scanned) = ahead.map(Ok).or_else(|| scan(path, self.scheduler)).transpose()?
+        else {
             return Ok(None);
         };
         let Scanned { source, kind, objects, header } = scanned;
@@ -137,19 +143,19 @@ impl Walker<'_> {
             Kind::Unreadable(why) => inputs.unreadable.push((path.into(), why.clone())),
             _ => {}
         }
-        let identity = source.stamp.identity;
+        let inode = source.identity.device_and_inode;
         inputs.sources.push(source);
         inputs.sources.extend(
             objects
                 .iter()
                 .map(|object| object.source.clone())
-                .filter(|s| s.stamp.identity != identity),
+                .filter(|s| s.identity.device_and_inode != inode),
         );
         let first = inputs.objects.len();
         inputs.objects.extend(objects);
         let known =
             Rc::new(Known { path: path.into(), kind, objects: first..inputs.objects.len() });
-        self.known.insert(identity, known.clone());
+        self.known.insert(inode, known.clone());
         Ok(Some(known))
     }
 

@@ -10,9 +10,9 @@ use crate::package::{Package, Packager};
 use crate::plan::{self, Plan};
 use crate::register::{Host, Registrar};
 use crate::select::Selection;
-use crate::sys::jobs::Jobs;
 use crate::sys::report::Hazards;
 use crate::sys::runner::Runner;
+use crate::sys::scheduler::Scheduler;
 use crate::sys::scratch::Scratch;
 use crate::sys::trace::Trace;
 use crate::sys::{rope, signals};
@@ -28,7 +28,7 @@ pub struct Stages<'a> {
     host: Triple,
     toolchain: Toolchain,
     scratch: Scratch,
-    jobs: &'a Jobs,
+    scheduler: &'a Scheduler,
     trace: &'a Trace,
 }
 
@@ -37,14 +37,14 @@ impl<'a> Stages<'a> {
         invocation: &'a Invocation,
         inputs: &'a Inputs,
         selection: &'a Selection,
-        jobs: &'a Jobs,
+        scheduler: &'a Scheduler,
         trace: &'a Trace,
     ) -> Result<Self> {
         let options = &invocation.options;
         let llvm = Llvm::new(options.llvm_bin.clone(), Clang::caller(), selection.producer);
         let toolchain = Toolchain { llvm, cuda: Cuda::new(options.cuda_path.clone()) };
         let (host, scratch) = (host::triple(invocation, inputs), scratch(invocation)?);
-        Ok(Self { invocation, inputs, selection, host, toolchain, scratch, jobs, trace })
+        Ok(Self { invocation, inputs, selection, host, toolchain, scratch, scheduler, trace })
     }
 
     pub fn check_preconditions(&self, host_link: Option<&HostLink>) -> Result<()> {
@@ -59,7 +59,7 @@ impl<'a> Stages<'a> {
     }
 
     pub fn plan(&self, host_linker: Option<&Linker>) -> Result<Plan> {
-        let Self { invocation, inputs, selection, host, toolchain, scratch, jobs, .. } = self;
+        let Self { invocation, inputs, selection, host, toolchain, scratch, scheduler, .. } = self;
         plan::plan(&plan::Context {
             invocation,
             inputs,
@@ -68,7 +68,7 @@ impl<'a> Stages<'a> {
             host_linker,
             toolchain,
             scratch,
-            jobs,
+            scheduler,
         })
     }
 
@@ -135,7 +135,7 @@ impl<'a> Stages<'a> {
             .map(|dir| Cache::new(dir, options.cache_size));
         Workshop {
             runner: Runner { launcher: &options.launcher, ..self.runner() },
-            jobs: self.jobs,
+            scheduler: self.scheduler,
             cache,
             trace: self.trace,
         }

@@ -8,7 +8,7 @@ use crate::select::Group;
 use crate::sys::blob::Blob;
 use crate::sys::command::Command;
 use crate::sys::joined;
-use crate::sys::scratch::harmless;
+use crate::sys::scratch::sanitized_file_name;
 use crate::target::Target;
 use anyhow::Result;
 use std::ffi::OsString;
@@ -95,7 +95,7 @@ impl<'a> Draft<'a> {
             let whose = match self.context.scratch.is_kept() {
                 true => format!(
                     "-{}",
-                    harmless(Path::new(&member.origin))
+                    sanitized_file_name(Path::new(&member.origin))
                         .trim_end_matches('_')
                         .trim_end_matches(".o")
                 ),

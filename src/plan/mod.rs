@@ -17,7 +17,7 @@ use crate::inputs::{Inputs, ObjectId};
 use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::command::Command;
-use crate::sys::jobs::Jobs;
+use crate::sys::scheduler::Scheduler;
 use crate::sys::scratch::Scratch;
 use crate::target::{Family, OffloadKind, Target};
 use crate::toolchain::{Linker, Toolchain};
@@ -98,7 +98,7 @@ pub struct Context<'a> {
     pub host_linker: Option<&'a Linker>,
     pub toolchain: &'a Toolchain,
     pub scratch: &'a Scratch,
-    pub jobs: &'a Jobs,
+    pub scheduler: &'a Scheduler,
 }
 
 pub fn plan(context: &Context) -> Result<Plan> {
@@ -123,7 +123,7 @@ pub fn plan(context: &Context) -> Result<Plan> {
 /// `OUTPUT.amdgcn.gfx90a`, as upstream names it, made unique.
 fn stem(scratch: &Scratch, group: &Group, used: &mut HashSet<String>) -> PathBuf {
     let Target { triple, arch } = &group.target;
-    let mut name = crate::sys::scratch::harmless_word(&format!("{}.{arch}", triple.cpu()));
+    let mut name = crate::sys::scratch::sanitize(&format!("{}.{arch}", triple.cpu()));
     while !used.insert(name.clone()) {
         name.push('_');
     }

@@ -34,8 +34,11 @@ const SUSPECT_IN_LLVM_OPTION: &[&str] = &[
 impl Draft<'_> {
     /// Records what a linker reads when given `args`, and returns the inputs among them.
     pub fn note_linker_reads(&mut self, args: &[OsString]) -> Result<Inputs> {
-        let found =
-            Inputs::find(&LinkLine::parse(args.to_vec(), Syntax::Gnu), None, self.context.jobs)?;
+        let found = Inputs::find(
+            &LinkLine::parse(args.to_vec(), Syntax::Gnu),
+            None,
+            self.context.scheduler,
+        )?;
         match found.first_problem().map_or_else(|| files_named_by_options(args), Err) {
             Ok(named) => self.note_reads(found.paths().map(Path::to_owned).chain(named)),
             Err(why) => self.job.reads = Reads::Unknown(why),

@@ -4,7 +4,7 @@ use super::targets::serving;
 use super::{Group, Pick, Reason, Taken};
 use crate::format::symbols::{self, Binding, Symbol};
 use crate::inputs::{Image, Inputs, ObjectId};
-use crate::sys::jobs::Jobs;
+use crate::sys::scheduler::Scheduler;
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
@@ -15,7 +15,7 @@ pub fn add_needed<'a>(
     group: &mut Group<'a>,
     inputs: &'a Inputs,
     taken: &Taken,
-    jobs: &Jobs,
+    scheduler: &Scheduler,
 ) -> Result<()> {
     let left = inputs
         .objects
@@ -35,7 +35,7 @@ pub fn add_needed<'a>(
         symbols::read(&image.bytes)
             .with_context(|| format!("{}: the image for {}", inputs.objects[id], image.target))
     };
-    let symbols: Vec<Symbols> = jobs.map(&images, read).into_iter().collect::<Result<_>>()?;
+    let symbols: Vec<Symbols> = scheduler.map(&images, read).into_iter().collect::<Result<_>>()?;
 
     let mut reasons: Vec<Option<Reason>> = vec![None; images.len()];
     match symbols.iter().position(Option::is_none) {

@@ -10,7 +10,7 @@ pub use hazards::{MissingKernels, report_hazards};
 
 use crate::args::{ArchiveRule, Invocation};
 use crate::inputs::{Image, Inputs, ObjectId, Step};
-use crate::sys::jobs::Jobs;
+use crate::sys::scheduler::Scheduler;
 use crate::target::{LlvmVersion, OffloadKind, Target};
 use crate::toolchain::{Flavor, Linker};
 use anyhow::Result;
@@ -66,9 +66,10 @@ pub fn select<'a>(
     invocation: &Invocation,
     inputs: &'a Inputs,
     linker: Option<&Linker>,
-    jobs: &Jobs,
+    scheduler: &Scheduler,
 ) -> Result<Selection<'a>> {
-    let taken = taken_by_host(invocation, inputs, linker.and_then(Linker::flavor_by_name), jobs);
+    let taken =
+        taken_by_host(invocation, inputs, linker.and_then(Linker::flavor_by_name), scheduler);
     let options = &invocation.options;
     // Images that the user brings replace all others.
     let mut groups = match options.overrides.is_empty() {
@@ -76,7 +77,7 @@ pub fn select<'a>(
         false => Vec::new(),
     };
     for group in &mut groups {
-        device_references::add_needed(group, inputs, &taken, jobs)?;
+        device_references::add_needed(group, inputs, &taken, scheduler)?;
     }
     let (llvm_version, producer) = llvm_version::agree(inputs, &taken, &groups)?;
     Ok(Selection { groups, taken, llvm_version, producer })
@@ -86,7 +87,7 @@ fn taken_by_host(
     invocation: &Invocation,
     inputs: &Inputs,
     flavor: Option<Flavor>,
-    jobs: &Jobs,
+    scheduler: &Scheduler,
 ) -> Taken {
     let has_code = |id: &ObjectId| inputs.objects[*id].device.is_some();
     let (mut taken, mut lazy) = (Taken::new(), BTreeSet::new());
@@ -109,7 +110,7 @@ fn taken_by_host(
     let resolved = match (invocation.options.archives, inputs.doubt()) {
         (ArchiveRule::All, _) => Err(Reason::AllMembers),
         (_, Some(doubt)) => Err(Reason::Doubt(doubt)),
-        _ => host::resolve(&invocation.line, inputs, flavor, jobs)
+        _ => host::resolve(&invocation.line, inputs, flavor, scheduler)
             .map_err(|e| Reason::Doubt(format!("{e:#}"))),
     };
     taken.extend(lazy.into_iter().filter_map(|id| match &resolved {

@@ -14,23 +14,23 @@ static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 
 /// Tells one version of a file from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FileIdentity {
     /// Device and inode.
-    pub identity: (u64, u64),
+    pub device_and_inode: (u64, u64),
     pub length: u64,
     pub modified: (i64, i64),
 }
 
-impl Stamp {
+impl FileIdentity {
     pub fn new(metadata: &Metadata) -> Self {
         Self {
-            identity: (metadata.dev(), metadata.ino()),
+            device_and_inode: (metadata.dev(), metadata.ino()),
             length: metadata.len(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
         }
     }
 
-    /// The stamp of the regular file at `path`, if there is one.
+    /// The identity of the regular file at `path`, if there is one.
     pub fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().filter(Metadata::is_file).as_ref().map(Self::new)
     }
@@ -38,7 +38,7 @@ impl Stamp {
 
 enum Storage {
     Memory(Vec<u8>),
-    Mapped { map: memmap2::Mmap, path: PathBuf, stamp: Stamp },
+    Mapped { map: memmap2::Mmap, path: PathBuf, identity: FileIdentity },
 }
 
 impl Drop for Storage {
@@ -61,25 +61,27 @@ impl Blob {
         let open = || {
             let file = File::open(path)?;
             match file.metadata()? {
-                metadata if metadata.is_file() => Self::map(&file, path, Stamp::new(&metadata)),
+                metadata if metadata.is_file() => {
+                    Self::map(&file, path, FileIdentity::new(&metadata))
+                }
                 _ => std::fs::read(path).map(Self::from),
             }
         };
         open().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    pub fn map(file: &File, path: &Path, stamp: Stamp) -> std::io::Result<Self> {
-        if stamp.length == 0 || MAPPINGS.load(Ordering::Relaxed) >= MAX_MAPPINGS {
-            let mut bytes = vec![0; stamp.length as usize];
+    pub fn map(file: &File, path: &Path, identity: FileIdentity) -> std::io::Result<Self> {
+        if identity.length == 0 || MAPPINGS.load(Ordering::Relaxed) >= MAX_MAPPINGS {
+            let mut bytes = vec![0; identity.length as usize];
             return file.read_exact_at(&mut bytes, 0).map(|()| bytes.into());
         }
         // SAFETY: another process may change the file under us, as under any linker. We parse
-        // with bounds checks, survive truncation (see `signals`), and compare stamps afterwards.
+        // with bounds checks, survive truncation (see `signals`), and compare identities afterwards.
         #[allow(unsafe_code)]
         let map = unsafe { memmap2::Mmap::map(file)? };
         MAPPINGS.fetch_add(1, Ordering::Relaxed);
         let range = 0..map.len();
-        Ok(Self { storage: Arc::new(Storage::Mapped { map, path: path.into(), stamp }), range })
+        Ok(Self { storage: Arc::new(Storage::Mapped { map, path: path.into(), identity }), range })
     }
 
     /// The blob for `part`, which was borrowed from this one; a copy if it was not.
@@ -102,9 +104,10 @@ impl Blob {
 
     /// The file that still holds these bytes, and their offset in it.
     pub fn reopen(&self) -> Option<(File, u64)> {
-        let Storage::Mapped { path, stamp, .. } = &*self.storage else { return None };
+        let Storage::Mapped { path, identity, .. } = &*self.storage else { return None };
         let file = File::open(path).ok()?;
-        (Stamp::new(&file.metadata().ok()?) == *stamp).then_some((file, self.range.start as u64))
+        (FileIdentity::new(&file.metadata().ok()?) == *identity)
+            .then_some((file, self.range.start as u64))
     }
 }
 

@@ -2,11 +2,11 @@
 
 pub mod blob;
 pub mod command;
-pub mod jobs;
 pub mod progress;
 pub mod report;
 pub mod rope;
 pub mod runner;
+pub mod scheduler;
 pub mod scratch;
 pub mod signals;
 pub mod trace;

@@ -40,7 +40,7 @@ impl Scratch {
         };
         Ok(Self {
             path,
-            stem: harmless(output),
+            stem: sanitized_file_name(output),
             next_number: 0.into(),
             directory: Some(directory),
             _alias: alias,
@@ -49,7 +49,7 @@ impl Scratch {
 
     /// Uses the current directory instead, and removes nothing.
     pub fn kept(output: &Path) -> Self {
-        let stem = harmless(output);
+        let stem = sanitized_file_name(output);
         Self { path: PathBuf::new(), stem, next_number: 0.into(), directory: None, _alias: None }
     }
 
@@ -87,15 +87,15 @@ impl Drop for Scratch {
 }
 
 /// The last component of `path`, fit to start a file's name.
-pub fn harmless(path: &Path) -> String {
-    match harmless_word(&file_name(path)).trim_start_matches(['-', '.']) {
+pub fn sanitized_file_name(path: &Path) -> String {
+    match sanitize(&file_name(path)).trim_start_matches(['-', '.']) {
         "" => "out".into(),
         name => name.into(),
     }
 }
 
 /// `text` in letters that no tool or file system gives a meaning to.
-pub fn harmless_word(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "+-._".contains(letter);
     text.chars().take(64).map(|letter| if is_plain(letter) { letter } else { '_' }).collect()
 }

@@ -10,7 +10,7 @@ pub use cuda::Cuda;
 pub use linker::{Flavor, Linker};
 pub use llvm::Llvm;
 
-use crate::sys::blob::Stamp;
+use crate::sys::blob::FileIdentity;
 use crate::sys::{directories_in, file_name, report};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -79,8 +79,8 @@ fn is_executable(path: &Path) -> bool {
 
 /// Whether `path` leads to this program or another copy, which would only lead back here.
 pub fn is_offlink(path: &Path) -> bool {
-    let identity = |path: &Path| Stamp::of(path).map(|stamp| stamp.identity);
-    identity(path).is_some_and(|own| Some(own) == identity(Path::new("/proc/self/exe")))
+    let inode = |path: &Path| FileIdentity::of(path).map(|identity| identity.device_and_inode);
+    inode(path).is_some_and(|own| Some(own) == inode(Path::new("/proc/self/exe")))
         || path.canonicalize().is_ok_and(|real| file_name(&real) == "offlink")
 }
 

@@ -9,7 +9,7 @@ use super::Reason;
 use crate::args::LinkLine;
 use crate::format::symbols::Symbol;
 use crate::inputs::{Inputs, ObjectId, Step};
-use crate::sys::jobs::Jobs;
+use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Flavor;
 use anyhow::Result;
 
@@ -36,10 +36,12 @@ pub fn resolve(
     line: &LinkLine,
     inputs: &Inputs,
     flavor: Option<Flavor>,
-    jobs: &Jobs,
+    scheduler: &Scheduler,
 ) -> Result<Extracted> {
-    let symbols =
-        jobs.map(&inputs.objects, |object| object.symbols()).into_iter().collect::<Result<_>>()?;
+    let symbols = scheduler
+        .map(&inputs.objects, |object| object.symbols())
+        .into_iter()
+        .collect::<Result<_>>()?;
     let wrap = |name| Wrap {
         name,
         wrapper: [b"__wrap_", name].concat(),

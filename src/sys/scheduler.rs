@@ -12,7 +12,7 @@ const MIN_PARALLEL_ITEMS: usize = 64;
 /// Scanning is mostly system calls, which stop scaling beyond this.
 const MAX_SCANNERS: usize = 8;
 
-pub struct Jobs {
+pub struct Scheduler {
     /// The most jobs at once, apart from what the jobserver says.
     limit: usize,
     /// The most threads of all jobs together.
@@ -21,7 +21,7 @@ pub struct Jobs {
     pool: OnceLock<Option<ThreadPool>>,
 }
 
-impl Jobs {
+impl Scheduler {
     /// Must be called before any file is opened: a jobserver's descriptors that make did not
     /// pass on could otherwise be ours.
     pub fn from_environment() -> Self {
