@@ -75,7 +75,7 @@ impl Explanation {
                 arch: group.target.arch.to_string(),
                 kinds: group.kinds.iter().map(|kind| kind.name()).collect(),
                 images: group
-                    .picks
+                    .images
                     .iter()
                     .map(|pick| entry(pick.object, pick.image, pick.reason.describe(inputs)))
                     .collect(),
@@ -90,7 +90,7 @@ impl Explanation {
                 cache_reason,
             });
         }
-        let picks = selection.groups.iter().flat_map(|group| &group.picks);
+        let picks = selection.groups.iter().flat_map(|group| &group.images);
         let picked: HashSet<_> = picks.map(|pick| std::ptr::from_ref(pick.image)).collect();
         let images = inputs
             .objects
@@ -142,8 +142,9 @@ impl Explanation {
 }
 
 fn why_left_out(id: ObjectId, image: &Image, selection: &Selection) -> &'static str {
-    let serves_a_target = selection.groups.iter().any(|group| image.target.serves(&group.target));
-    match (selection.taken.contains_key(&id), serves_a_target) {
+    let serves_a_target =
+        selection.groups.iter().any(|group| image.target.is_compatible_with(&group.target));
+    match (selection.live_objects.contains_key(&id), serves_a_target) {
         (false, _) => "not needed: neither the host link nor device code refers to this member",
         (true, false) => {
             "no named object is built for this target, and the link does not ask for it"

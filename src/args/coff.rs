@@ -1,6 +1,6 @@
 //! The command line of `link.exe` and `lld-link`: `/name:value` or `-name:value`, in any case.
 
-use super::line::{Item, LinkLine, Mode};
+use super::line::{CommandLine, Item, Mode};
 use crate::sys::path_from;
 use bstr::ByteSlice;
 use std::ffi::OsString;
@@ -15,7 +15,7 @@ fn option(word: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     (!is_path).then(|| (name.to_ascii_lowercase(), value))
 }
 
-pub fn parse(words: &[OsString]) -> LinkLine {
+pub fn parse(words: &[OsString]) -> CommandLine {
     let words = || words.iter().map(|word| word.as_bytes());
     let all_whole =
         words().filter_map(option).any(|(name, value)| name == b"wholearchive" && value.is_empty());
@@ -25,7 +25,7 @@ pub fn parse(words: &[OsString]) -> LinkLine {
             Mode { whole_archive: whole || all_whole, ..Mode::default() },
         )
     };
-    let mut line = LinkLine { insertion: Some(0), ..LinkLine::default() };
+    let mut line = CommandLine { insertion: Some(0), ..CommandLine::default() };
     let mut default_libraries = Vec::new();
     for (at, word) in words().enumerate() {
         let Some((name, value)) = option(word) else {

@@ -3,7 +3,7 @@
 //! A long option has one dash or two, and its value follows `=` or is the next word. A short
 //! one's value is attached or is the next word. With one dash, a known long name wins.
 
-use super::line::{Item, LinkLine, Mode};
+use super::line::{CommandLine, Item, Mode};
 use crate::sys::path_from;
 use bstr::ByteSlice;
 use std::ffi::OsString;
@@ -96,14 +96,14 @@ pub fn takes_separate_value(word: &[u8]) -> bool {
 
 #[derive(Default)]
 struct Parser {
-    line: LinkLine,
+    line: CommandLine,
     mode: Mode,
     saved_modes: Vec<Mode>,
     /// After `-b binary`, files are data to embed.
     is_raw: bool,
 }
 
-pub fn parse(words: &[OsString]) -> LinkLine {
+pub fn parse(words: &[OsString]) -> CommandLine {
     let mut parser = Parser::default();
     let mut rest = words.iter().map(|word| word.as_bytes()).enumerate();
     while let Some((at, word)) = rest.next() {
@@ -204,7 +204,7 @@ impl Parser {
 mod tests {
     use super::*;
 
-    fn line(text: &str) -> LinkLine {
+    fn line(text: &str) -> CommandLine {
         parse(&text.split(' ').map(OsString::from).collect::<Vec<_>>())
     }
 

@@ -40,8 +40,8 @@ pub enum Item {
 }
 
 #[derive(Debug, Default)]
-pub struct LinkLine {
-    pub words: Vec<OsString>,
+pub struct CommandLine {
+    pub args: Vec<OsString>,
     pub syntax: Syntax,
     pub items: Vec<Item>,
     pub search_dirs: Vec<PathBuf>,
@@ -78,17 +78,17 @@ pub struct LinkLine {
     pub(super) insertion: Option<usize>,
 }
 
-impl LinkLine {
+impl CommandLine {
     pub fn parse(words: Vec<OsString>, syntax: Syntax) -> Self {
         let line = match syntax {
             Syntax::Gnu => super::gnu::parse(&words),
             Syntax::Coff => super::coff::parse(&words),
         };
-        Self { words, syntax, ..line }
+        Self { args: words, syntax, ..line }
     }
 
     pub fn insertion_point(&self) -> usize {
-        self.insertion.unwrap_or(self.words.len())
+        self.insertion.unwrap_or(self.args.len())
     }
 
     pub fn has_script(&self) -> bool {

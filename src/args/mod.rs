@@ -8,7 +8,7 @@ mod options;
 mod table;
 
 pub use gnu::takes_separate_value;
-pub use line::{Item, LinkLine, Mode, Syntax};
+pub use line::{CommandLine, Item, Mode, Syntax};
 pub use options::{ArchiveRule, ExplainFormat, Options};
 pub use table::{from_environment, help};
 
@@ -33,7 +33,7 @@ pub enum Role {
 pub struct Invocation {
     pub role: Role,
     pub options: Options,
-    pub line: LinkLine,
+    pub line: CommandLine,
     /// The arguments as given, if none of them was ours.
     pub untouched: Option<Vec<OsString>>,
 }
@@ -57,7 +57,7 @@ impl Invocation {
             }
         }
         let untouched = (forwarded.len() == count).then_some(args);
-        let line = LinkLine::parse(forwarded, syntax(&options));
+        let line = CommandLine::parse(forwarded, syntax(&options));
         if role == Role::Wrapper {
             options.llvm_options.extend(line.llvm_options.iter().cloned());
         }

@@ -138,10 +138,11 @@ impl Handle {
 
     fn link_and_bundle(&self) -> Result<Vec<u8>, Error> {
         let mut bundle = self.bundle.clone();
-        let is_part_of_another =
-            |arch: &Arch| self.relocatable.keys().any(|other| other != arch && arch.serves(other));
+        let is_part_of_another = |arch: &Arch| {
+            self.relocatable.keys().any(|other| other != arch && arch.is_compatible_with(other))
+        };
         for arch in self.relocatable.keys().filter(|arch| !is_part_of_another(arch)) {
-            let serving = self.relocatable.iter().filter(|(own, _)| own.serves(arch));
+            let serving = self.relocatable.iter().filter(|(own, _)| own.is_compatible_with(arch));
             let objects: Vec<&[u8]> =
                 serving.flat_map(|(_, objects)| objects).map(Vec::as_slice).collect();
             bundle

@@ -35,7 +35,7 @@ pub fn report_hazards(
         for &id in job
             .objects
             .iter()
-            .filter(|id| selection.taken.contains_key(id))
+            .filter(|id| selection.live_objects.contains_key(id))
             .collect::<BTreeSet<_>>()
         {
             missing.add(

@@ -120,12 +120,12 @@ impl std::fmt::Debug for Bundle {
 
 /// Whether someone who says `given` means `own` too.
 pub(crate) fn names(given: &Arch, own: &Arch) -> bool {
-    !given.is_generic() && given.serves(own)
+    !given.is_generic() && given.is_compatible_with(own)
 }
 
 /// The target ID for code that is said to be for `stated` and says of itself `found`.
 pub(super) fn agree(stated: &Arch, found: &Arch) -> Result<Arch> {
-    match stated.join(found) {
+    match stated.merge(found) {
         Some(arch) if arch.is_generic() => {
             Err(Error::Unsupported("the code does not say which GPU it is for; name one".into()))
         }

@@ -1,7 +1,7 @@
 //! Takes our temporary files out of what the linker wrote about the link. A dependency file
 //! that names a deleted file makes a build link again on every run.
 
-use crate::args::LinkLine;
+use crate::args::CommandLine;
 use crate::sys::blob::Blob;
 use crate::sys::rope::{self, Rope};
 use crate::sys::scratch::Scratch;
@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub fn forget_scratch(line: &LinkLine, scratch: &Scratch) -> Result<()> {
+pub fn forget_scratch(line: &CommandLine, scratch: &Scratch) -> Result<()> {
     if scratch.is_kept() {
         return Ok(());
     }

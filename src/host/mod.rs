@@ -4,7 +4,7 @@ mod entries;
 mod listings;
 mod relocatable;
 
-use crate::args::{Invocation, LinkLine, Role, Syntax};
+use crate::args::{CommandLine, Invocation, Role, Syntax};
 use crate::format::{Magic, bundle, nvidia, offload};
 use crate::inputs::Inputs;
 use crate::package::Package;
@@ -58,7 +58,7 @@ impl<'a> HostLink<'a> {
         };
         let mut objects = inputs.into_iter().flat_map(|inputs| &inputs.objects);
         self.invocation.role != Role::Wrapper
-            && (self.invocation.line.words.iter().any(is_named_so)
+            && (self.invocation.line.args.iter().any(is_named_so)
                 || objects.any(|object| {
                     object.member.is_none()
                         && object.device.as_ref().is_some_and(|code| code.is_registration)
@@ -89,7 +89,7 @@ impl<'a> HostLink<'a> {
         let words = |range: std::ops::Range<usize>| {
             range
                 .filter(|index| !is_refused(index))
-                .map(|index| &line.words[index])
+                .map(|index| &line.args[index])
                 .filter(|word| !left_out.contains(word))
         };
         let style =
@@ -97,13 +97,13 @@ impl<'a> HostLink<'a> {
         (Command::new(&self.linker.path).response_style(style))
             .args(words(0..line.insertion_point()))
             .args(objects)
-            .args(words(line.insertion_point()..line.words.len()))
+            .args(words(line.insertion_point()..line.args.len()))
     }
 
     /// Nothing refers to the entries but `__start_` and `__stop_`, which lld does not count as
     /// a use.
     fn keep_entries(&self) -> Vec<&'static str> {
-        let LinkLine { gc_sections, start_stop_gc, .. } = self.invocation.line;
+        let CommandLine { gc_sections, start_stop_gc, .. } = self.invocation.line;
         let would_drop =
             gc_sections && (start_stop_gc || self.linker.flavor() == Some(Flavor::Lld));
         if would_drop { vec!["-z", "nostart-stop-gc"] } else { Vec::new() }

@@ -7,7 +7,7 @@ mod walk;
 
 pub use object::{Image, Object};
 
-use crate::args::LinkLine;
+use crate::args::CommandLine;
 use crate::format::elf;
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
@@ -70,7 +70,11 @@ pub struct Inputs {
 
 impl Inputs {
     /// Without a `linker`, no default directories are searched.
-    pub fn find(line: &LinkLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Self> {
+    pub fn find(
+        line: &CommandLine,
+        linker: Option<&Linker>,
+        scheduler: &Scheduler,
+    ) -> Result<Self> {
         walk::walk(line, linker, scheduler)
     }
 
@@ -92,11 +96,11 @@ impl Inputs {
                 .map_or("not a regular file".into(), |error| error.to_string());
             format!("cannot read {}: {cause}", path.display())
         });
-        file.or_else(|| self.doubt())
+        file.or_else(|| self.unreadable_input())
     }
 
     /// A reason why the host link might succeed and yet use symbols that we have not seen.
-    pub fn doubt(&self) -> Option<String> {
+    pub fn unreadable_input(&self) -> Option<String> {
         let library =
             self.missing_libraries.first().map(|name| format!("cannot find -l{}", name.display()));
         library.or_else(|| {

@@ -1,6 +1,6 @@
 //! Where a linker looks for the names on its line and in its scripts.
 
-use crate::args::{LinkLine, Syntax};
+use crate::args::{CommandLine, Syntax};
 use crate::format::script::{self, Command};
 use crate::sys::{joined, path_from, variable};
 use crate::toolchain::Linker;
@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub struct SearchPath<'a> {
-    line: &'a LinkLine,
+    line: &'a CommandLine,
     linker: Option<&'a Linker>,
     directories: Vec<PathBuf>,
     /// Asking the linker takes a process, so it waits until a name is nowhere else.
@@ -18,7 +18,7 @@ pub struct SearchPath<'a> {
 }
 
 impl<'a> SearchPath<'a> {
-    pub fn new(line: &'a LinkLine, linker: Option<&'a Linker>) -> Self {
+    pub fn new(line: &'a CommandLine, linker: Option<&'a Linker>) -> Self {
         let mut search = Self { line, linker, directories: Vec::new(), defaults: OnceCell::new() };
         // Every -L counts for every -l, wherever it stands.
         line.search_dirs.iter().for_each(|directory| search.add(directory));

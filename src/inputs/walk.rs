@@ -3,7 +3,7 @@
 use super::scan::{Kind, Scanned, scan};
 use super::search::SearchPath;
 use super::{Inputs, Library, ObjectId, Step};
-use crate::args::{Item, LinkLine, Mode};
+use crate::args::{CommandLine, Item, Mode};
 use crate::format::elf;
 use crate::format::script::{self, Command};
 use crate::sys::blob::{Blob, FileIdentity};
@@ -45,7 +45,7 @@ struct Walker<'a> {
     script_bytes: usize,
 }
 
-pub fn walk(line: &LinkLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Inputs> {
+pub fn walk(line: &CommandLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Inputs> {
     let named = line.items.iter().filter_map(|item| match item {
         Item::File(path, _) => Some(path.as_path()),
         _ => None,

@@ -145,7 +145,7 @@ fn host_libraries(draft: &mut Draft, is_for_host: bool) -> Result<Vec<OsString>>
     }
     args.extend(inputs.missing_libraries.iter().map(|name| joined("-l", name)));
     args.push("--end-group".into());
-    if let Some(doubt) = inputs.doubt() {
+    if let Some(doubt) = inputs.unreadable_input() {
         draft.job.reads = Reads::Unknown(doubt);
     }
     Ok(args)

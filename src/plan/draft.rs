@@ -31,7 +31,7 @@ impl<'a> Draft<'a> {
     pub fn new(context: &'a Context, group: &'a Group, stem: PathBuf) -> Result<Self> {
         let (options, target) = (&context.invocation.options, &group.target);
         let member = |origin: String, bytes| Member { origin, bytes, needs_summary: false };
-        let picks = group.picks.iter();
+        let picks = group.images.iter();
         let mut members: Vec<_> = picks
             .map(|pick| {
                 member(context.inputs.objects[pick.object].to_string(), pick.image.bytes.clone())
@@ -50,7 +50,7 @@ impl<'a> Draft<'a> {
         let job = Job {
             target: target.clone(),
             kinds: group.kinds.clone(),
-            objects: group.picks.iter().map(|pick| pick.object).collect(),
+            objects: group.images.iter().map(|pick| pick.object).collect(),
             files: Vec::new(),
             commands: Vec::new(),
             output: joined(&stem, ".img").into(),

@@ -3,7 +3,7 @@
 
 use super::Reads;
 use super::draft::Draft;
-use crate::args::{LinkLine, Syntax, takes_separate_value};
+use crate::args::{CommandLine, Syntax, takes_separate_value};
 use crate::inputs::Inputs;
 use crate::sys::path_from;
 use anyhow::Result;
@@ -35,7 +35,7 @@ impl Draft<'_> {
     /// Records what a linker reads when given `args`, and returns the inputs among them.
     pub fn note_linker_reads(&mut self, args: &[OsString]) -> Result<Inputs> {
         let found = Inputs::find(
-            &LinkLine::parse(args.to_vec(), Syntax::Gnu),
+            &CommandLine::parse(args.to_vec(), Syntax::Gnu),
             None,
             self.context.scheduler,
         )?;

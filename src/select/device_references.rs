@@ -1,7 +1,7 @@
 //! Adds the archive members that the host link leaves out but device code needs.
 
 use super::targets::serving;
-use super::{Group, Pick, Reason, Taken};
+use super::{Group, LiveObjects, Reason, SelectedImage};
 use crate::format::symbols::{self, Binding, Symbol};
 use crate::inputs::{Image, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
@@ -14,7 +14,7 @@ type Symbols<'a> = Option<Vec<Symbol<'a>>>;
 pub fn add_needed<'a>(
     group: &mut Group<'a>,
     inputs: &'a Inputs,
-    taken: &Taken,
+    taken: &LiveObjects,
     scheduler: &Scheduler,
 ) -> Result<()> {
     let left = inputs
@@ -23,7 +23,7 @@ pub fn add_needed<'a>(
         .enumerate()
         .filter(|(id, object)| object.device.is_some() && !taken.contains_key(id));
     let mut images: Vec<(ObjectId, &Image)> =
-        group.picks.iter().map(|pick| (pick.object, pick.image)).collect();
+        group.images.iter().map(|pick| (pick.object, pick.image)).collect();
     let linked = images.len();
     images.extend(left.flat_map(|(id, object)| {
         serving(object.images(), &group.target).into_iter().map(move |image| (id, image))
@@ -48,11 +48,9 @@ pub fn add_needed<'a>(
         }),
     }
     let needed = images.iter().zip(reasons).skip(linked);
-    group
-        .picks
-        .extend(needed.filter_map(|(&(object, image), reason)| {
-            Some(Pick { object, image, reason: reason? })
-        }));
+    group.images.extend(needed.filter_map(|(&(object, image), reason)| {
+        Some(SelectedImage { object, image, reason: reason? })
+    }));
     Ok(())
 }
 

@@ -24,7 +24,7 @@ pub fn report_hazards(
     if !options.overrides.is_empty() {
         return;
     }
-    let taken = || selection.taken.keys().map(|&id| &inputs.objects[id]);
+    let taken = || selection.live_objects.keys().map(|&id| &inputs.objects[id]);
     let messages = (old_hip(taken(), inputs).into_iter())
         .chain(absent_architectures(selection, inputs, &options.requested))
         .chain(unregistrable_variables(taken()))
@@ -98,7 +98,7 @@ fn old_runtime(selection: &Selection, inputs: &Inputs) -> Option<String> {
         [23, 20].map(LlvmVersion).into_iter().find(|&change| selection.llvm_version >= change)?;
     let is_new =
         |object: &&Object| object.device.as_ref().and_then(|code| code.producer) >= Some(needed.0);
-    let object = group.picks.iter().map(|pick| &inputs.objects[pick.object]).find(is_new)?;
+    let object = group.images.iter().map(|pick| &inputs.objects[pick.object]).find(is_new)?;
     (runtime < needed).then(|| {
         format!(
             "{object} needs the OpenMP runtime of {needed} or later, but {} is from {runtime}",
@@ -112,9 +112,9 @@ fn unbuilt_kernels<'a>(selection: &Selection, inputs: &'a Inputs) -> MissingKern
     let kernels =
         |id: ObjectId| inputs.objects[id].entries().iter().filter(|entry| entry.is_kernel());
     for group in &selection.groups {
-        let has_image: HashSet<_> = group.picks.iter().map(|pick| pick.object).collect();
+        let has_image: HashSet<_> = group.images.iter().map(|pick| pick.object).collect();
         let mut without_image =
-            selection.taken.keys().filter(|id| !has_image.contains(id)).peekable();
+            selection.live_objects.keys().filter(|id| !has_image.contains(id)).peekable();
         if without_image.peek().is_none() {
             continue;
         }
@@ -130,7 +130,7 @@ fn unbuilt_kernels<'a>(selection: &Selection, inputs: &'a Inputs) -> MissingKern
         }
     }
     let is_linked = |kind| selection.groups.iter().any(|group| group.kinds.contains(&kind));
-    for &id in selection.taken.keys() {
+    for &id in selection.live_objects.keys() {
         let is_lost = |kernel: &&Entry| kernel.kind.is_some_and(|kind| !is_linked(kind));
         missing.add(
             id,

@@ -1,6 +1,6 @@
 //! Tells the LLVM version from the inputs, and refuses those that cannot be mixed.
 
-use super::{Group, Taken};
+use super::{Group, LiveObjects};
 use crate::inputs::{Inputs, Object};
 use crate::target::LlvmVersion;
 use crate::toolchain::Clang;
@@ -9,10 +9,10 @@ use anyhow::{Result, bail};
 /// The LLVM version whose layouts the registration must follow, and the newest producer.
 pub fn agree(
     inputs: &Inputs,
-    taken: &Taken,
+    taken: &LiveObjects,
     groups: &[Group],
 ) -> Result<(LlvmVersion, Option<u32>)> {
-    let picks = || groups.iter().flat_map(|group| &group.picks);
+    let picks = || groups.iter().flat_map(|group| &group.images);
     let producer_of = |object: &Object| object.device.as_ref()?.producer;
     let producer = picks().filter_map(|pick| producer_of(&inputs.objects[pick.object])).max();
 

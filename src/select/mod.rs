@@ -36,9 +36,9 @@ pub enum Reason {
 }
 
 /// Objects with device code, in the order of the line, and why each is taken.
-type Taken = BTreeMap<ObjectId, Reason>;
+type LiveObjects = BTreeMap<ObjectId, Reason>;
 
-pub struct Pick<'a> {
+pub struct SelectedImage<'a> {
     pub object: ObjectId,
     pub image: &'a Image,
     pub reason: Reason,
@@ -49,14 +49,14 @@ pub struct Group<'a> {
     pub target: Target,
     /// The runtimes that get the result.
     pub kinds: BTreeSet<OffloadKind>,
-    pub picks: Vec<Pick<'a>>,
+    pub images: Vec<SelectedImage<'a>>,
 }
 
 pub struct Selection<'a> {
     /// From the greatest target down, as upstream orders them.
     pub groups: Vec<Group<'a>>,
     /// The objects with device code that the host link takes.
-    pub taken: Taken,
+    pub live_objects: LiveObjects,
     pub llvm_version: LlvmVersion,
     /// The newest LLVM that made any of them.
     pub producer: Option<u32>,
@@ -80,7 +80,7 @@ pub fn select<'a>(
         device_references::add_needed(group, inputs, &taken, scheduler)?;
     }
     let (llvm_version, producer) = llvm_version::agree(inputs, &taken, &groups)?;
-    Ok(Selection { groups, taken, llvm_version, producer })
+    Ok(Selection { groups, live_objects: taken, llvm_version, producer })
 }
 
 fn taken_by_host(
@@ -88,9 +88,9 @@ fn taken_by_host(
     inputs: &Inputs,
     flavor: Option<Flavor>,
     scheduler: &Scheduler,
-) -> Taken {
+) -> LiveObjects {
     let has_code = |id: &ObjectId| inputs.objects[*id].device.is_some();
-    let (mut taken, mut lazy) = (Taken::new(), BTreeSet::new());
+    let (mut taken, mut lazy) = (LiveObjects::new(), BTreeSet::new());
     for step in &inputs.steps {
         match step {
             Step::Object(id) => {
@@ -107,7 +107,7 @@ fn taken_by_host(
     if lazy.is_empty() {
         return taken;
     }
-    let resolved = match (invocation.options.archives, inputs.doubt()) {
+    let resolved = match (invocation.options.archives, inputs.unreadable_input()) {
         (ArchiveRule::All, _) => Err(Reason::AllMembers),
         (_, Some(doubt)) => Err(Reason::Doubt(doubt)),
         _ => host::resolve(&invocation.line, inputs, flavor, scheduler)
@@ -125,7 +125,7 @@ impl Selection<'_> {
     pub fn offload_binary_version(&self) -> u32 {
         self.groups
             .iter()
-            .flat_map(|group| &group.picks)
+            .flat_map(|group| &group.images)
             .map(|pick| pick.image.version)
             .max()
             .unwrap_or(1)

@@ -1,6 +1,6 @@
 //! Decides which targets are linked. Only sets are looked at, so the order of the line has no say.
 
-use super::{Group, Pick, Reason, Taken};
+use super::{Group, LiveObjects, Reason, SelectedImage};
 use crate::format::symbols::{self, Binding};
 use crate::inputs::{Image, Inputs, ObjectId};
 use crate::target::{Arch, OffloadKind, Target};
@@ -12,7 +12,11 @@ const MAX_TARGETS: usize = 256;
 /// Each target that an image is built for, with the objects that have such an image.
 type Built<'a> = BTreeMap<&'a Target, BTreeSet<ObjectId>>;
 
-pub fn group<'a>(inputs: &'a Inputs, taken: &Taken, requested: &[Arch]) -> Result<Vec<Group<'a>>> {
+pub fn group<'a>(
+    inputs: &'a Inputs,
+    taken: &LiveObjects,
+    requested: &[Arch],
+) -> Result<Vec<Group<'a>>> {
     let mut built = Built::new();
     for (id, image) in registered_images(inputs, taken) {
         built.entry(&image.target).or_default().insert(id);
@@ -31,7 +35,7 @@ pub fn group<'a>(inputs: &'a Inputs, taken: &Taken, requested: &[Arch]) -> Resul
 /// The images that some runtime is waiting for.
 fn registered_images<'a>(
     inputs: &'a Inputs,
-    taken: &Taken,
+    taken: &LiveObjects,
 ) -> impl Iterator<Item = (ObjectId, &'a Image)> {
     let images = taken
         .keys()
@@ -41,17 +45,23 @@ fn registered_images<'a>(
 
 /// The targets of the named objects, and those asked for. A library built for more GPUs than
 /// the program adds none, unless it would otherwise have no image at all.
-fn wanted(inputs: &Inputs, taken: &Taken, built: &Built, requested: &[Arch]) -> BTreeSet<Target> {
+fn wanted(
+    inputs: &Inputs,
+    taken: &LiveObjects,
+    built: &Built,
+    requested: &[Arch],
+) -> BTreeSet<Target> {
     let is_named = |id: &ObjectId| matches!(taken[id], Reason::Named | Reason::WholeArchive);
     let is_requested = |arch: &Arch| {
-        requested.iter().any(|r| r.processor() == arch.processor() && r.join(arch).is_some())
+        requested.iter().any(|r| r.processor() == arch.processor() && r.merge(arch).is_some())
     };
     let primary = built
         .iter()
         .filter(|(target, objects)| objects.iter().any(is_named) || is_requested(&target.arch));
     let primary: Vec<&Target> = primary.map(|(target, _)| *target).collect();
 
-    let is_served = |image: &Image| primary.iter().any(|target| image.target.serves(target));
+    let is_served =
+        |image: &Image| primary.iter().any(|target| image.target.is_compatible_with(target));
     let served: BTreeSet<_> = registered_images(inputs, taken)
         .filter(|(_, image)| is_served(image))
         .map(|(id, image)| (id, image.kind))
@@ -63,7 +73,7 @@ fn wanted(inputs: &Inputs, taken: &Taken, built: &Built, requested: &[Arch]) -> 
     let fits = |orphan: &&Target| {
         let mut same_triple =
             primary.iter().filter(|target| target.triple == orphan.triple).peekable();
-        same_triple.peek().is_none() || same_triple.any(|target| target.join(orphan).is_some())
+        same_triple.peek().is_none() || same_triple.any(|target| target.merge(orphan).is_some())
     };
     let orphans: BTreeSet<&Target> = orphans.map(|(_, image)| &image.target).collect();
     orphans.into_iter().filter(fits).chain(primary.iter().copied()).cloned().collect()
@@ -75,23 +85,23 @@ fn settle(mut targets: BTreeSet<Target>, built: &Built, requested: &[Arch]) -> B
     let servers = |target: &Target| -> BTreeSet<ObjectId> {
         built
             .iter()
-            .filter(|(own, _)| own.serves(target))
+            .filter(|(own, _)| own.is_compatible_with(target))
             .flat_map(|(_, objects)| objects)
             .copied()
             .collect()
     };
     let count = |target: &Target| servers(target).len();
     let pairs =
-        targets.iter().flat_map(|a| targets.iter().filter_map(move |b| Some((a, b, a.join(b)?))));
+        targets.iter().flat_map(|a| targets.iter().filter_map(move |b| Some((a, b, a.merge(b)?))));
     let joins = pairs
         .filter(|(a, b, join)| !targets.contains(join) && count(join) > count(a).max(count(b)));
     let joins: Vec<_> = joins.map(|(_, _, join)| join).take(MAX_TARGETS).collect();
     targets.extend(joins);
 
     let is_outdone = |target: &Target| {
-        targets
-            .iter()
-            .any(|other| other != target && target.serves(other) && count(other) > count(target))
+        targets.iter().any(|other| {
+            other != target && target.is_compatible_with(other) && count(other) > count(target)
+        })
     };
     targets
         .iter()
@@ -100,11 +110,11 @@ fn settle(mut targets: BTreeSet<Target>, built: &Built, requested: &[Arch]) -> B
         .collect()
 }
 
-fn gather<'a>(mut target: Target, inputs: &'a Inputs, taken: &Taken) -> Result<Group<'a>> {
+fn gather<'a>(mut target: Target, inputs: &'a Inputs, taken: &LiveObjects) -> Result<Group<'a>> {
     let mut picks = Vec::new();
     for (&object, reason) in taken {
         let images = serving(inputs.objects[object].images(), &target);
-        picks.extend(images.into_iter().map(|image| Pick {
+        picks.extend(images.into_iter().map(|image| SelectedImage {
             object,
             image,
             reason: reason.clone(),
@@ -140,13 +150,14 @@ fn gather<'a>(mut target: Target, inputs: &'a Inputs, taken: &Taken) -> Result<G
             target.triple.text()
         );
     }
-    Ok(Group { target, kinds, picks })
+    Ok(Group { target, kinds, images: picks })
 }
 
 /// The images of one object that go into `target`. An object merged by `ld -r` gives one per
 /// source file, but of two builds of the same code only the more specific is taken.
 pub fn serving<'a>(images: &'a [Image], target: &Target) -> Vec<&'a Image> {
-    let candidates: Vec<_> = images.iter().filter(|image| image.target.serves(target)).collect();
+    let candidates: Vec<_> =
+        images.iter().filter(|image| image.target.is_compatible_with(target)).collect();
     if candidates.iter().all(|image| image.target == candidates[0].target) {
         return candidates;
     }

@@ -40,16 +40,16 @@ impl Arch {
         self.features.iter().map(|(name, sign)| format!("{sign}{name}")).collect()
     }
 
-    pub fn serves(&self, other: &Self) -> bool {
+    pub fn is_compatible_with(&self, other: &Self) -> bool {
         self.is_generic()
             || self.processor == other.processor
                 && self.features.iter().all(|(name, sign)| other.features.get(name) == Some(sign))
     }
 
-    pub fn join(&self, other: &Self) -> Option<Self> {
+    pub fn merge(&self, other: &Self) -> Option<Self> {
         let mut joined = if self.is_generic() { other } else { self }.clone();
         joined.features.extend(other.features.clone());
-        (self.serves(&joined) && other.serves(&joined)).then_some(joined)
+        (self.is_compatible_with(&joined) && other.is_compatible_with(&joined)).then_some(joined)
     }
 
     /// Whether a code object for `self` can run on some device that `device` describes. Unlike
@@ -57,7 +57,7 @@ impl Arch {
     pub fn may_run_on(&self, device: &Self) -> bool {
         let as_member = Self { processor: device.processor.clone(), ..self.clone() };
         let is_member = family(&device.processor).contains(&self.processor.as_str());
-        if is_member { &as_member } else { self }.join(device).is_some()
+        if is_member { &as_member } else { self }.merge(device).is_some()
     }
 }
 
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn serving_goes_from_less_to_more_specific() {
-        let serves = |a, b| Arch::new(a).serves(&Arch::new(b));
+        let serves = |a, b| Arch::new(a).is_compatible_with(&Arch::new(b));
         assert!(serves("generic", "gfx90a:xnack+") && serves("gfx90a", "gfx90a:xnack+"));
         assert!(!serves("gfx90a:xnack+", "gfx90a") && !serves("gfx90a", "generic"));
         assert!(!serves("gfx90a:xnack+", "gfx90a:xnack-") && !serves("gfx9-generic", "gfx900"));
@@ -96,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_join_has_the_features_of_both() {
-        let join = |a, b| Arch::new(a).join(&Arch::new(b)).map(|arch| arch.to_string());
+        let join = |a, b| Arch::new(a).merge(&Arch::new(b)).map(|arch| arch.to_string());
         assert_eq!(join("gfx90a:xnack+", "gfx90a:sramecc-").unwrap(), "gfx90a:sramecc-:xnack+");
         assert_eq!(join("gfx90a:xnack+", "gfx90a:xnack-"), None);
         assert_eq!(join("gfx90a", "gfx942"), None);

@@ -21,13 +21,13 @@ impl Target {
     }
 
     /// Whether code built for `self` may go into an image for `other`. This goes one way.
-    pub fn serves(&self, other: &Self) -> bool {
-        self.triple == other.triple && self.arch.serves(&other.arch)
+    pub fn is_compatible_with(&self, other: &Self) -> bool {
+        self.triple == other.triple && self.arch.is_compatible_with(&other.arch)
     }
 
     /// The least specific target that both serve, if there is one.
-    pub fn join(&self, other: &Self) -> Option<Self> {
-        let arch = self.arch.join(&other.arch).filter(|_| self.triple == other.triple)?;
+    pub fn merge(&self, other: &Self) -> Option<Self> {
+        let arch = self.arch.merge(&other.arch).filter(|_| self.triple == other.triple)?;
         Some(Self { triple: self.triple.clone(), arch })
     }
 }

@@ -6,7 +6,7 @@ mod lld;
 mod mold;
 
 use super::Reason;
-use crate::args::LinkLine;
+use crate::args::CommandLine;
 use crate::format::symbols::Symbol;
 use crate::inputs::{Inputs, ObjectId, Step};
 use crate::sys::scheduler::Scheduler;
@@ -18,7 +18,7 @@ pub type Extracted = Vec<Option<Reason>>;
 
 /// What every rule starts from.
 struct Link<'a> {
-    line: &'a LinkLine,
+    line: &'a CommandLine,
     inputs: &'a Inputs,
     symbols: Vec<Vec<Symbol<'a>>>,
     wraps: Vec<Wrap<'a>>,
@@ -33,7 +33,7 @@ struct Wrap<'a> {
 
 /// For a linker that we do not know, a member is taken if either main rule takes it.
 pub fn resolve(
-    line: &LinkLine,
+    line: &CommandLine,
     inputs: &Inputs,
     flavor: Option<Flavor>,
     scheduler: &Scheduler,
