@@ -2,7 +2,7 @@
 
 use crate::args::ExplainFormat;
 use crate::device::CacheUse;
-use crate::inputs::{Image, Inputs, ObjectId};
+use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::plan::Plan;
 use crate::select::Selection;
 use crate::sys::report::{self, list_all};
@@ -50,7 +50,7 @@ impl Explanation {
         plan: &Plan,
         cache_uses: Vec<CacheUse>,
     ) -> Self {
-        let entry = |id: ObjectId, image: &Image, reason| ImageEntry {
+        let entry = |id: ObjectId, image: &DeviceImage, reason| ImageEntry {
             file: inputs.objects[id].file.display().to_string(),
             member: inputs.objects[id].member.as_ref().map(ToString::to_string),
             triple: image.target.triple.text().into(),
@@ -141,7 +141,7 @@ impl Explanation {
     }
 }
 
-fn why_left_out(id: ObjectId, image: &Image, selection: &Selection) -> &'static str {
+fn why_left_out(id: ObjectId, image: &DeviceImage, selection: &Selection) -> &'static str {
     let serves_a_target =
         selection.groups.iter().any(|group| image.target.is_compatible_with(&group.target));
     match (selection.live_objects.contains_key(&id), serves_a_target) {

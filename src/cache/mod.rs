@@ -32,7 +32,7 @@ pub struct Cache {
     pub size_limit: u64,
 }
 
-pub struct Entry {
+pub struct CacheEntry {
     /// What the tools said when they made the data.
     pub note: Vec<u8>,
     pub data: Blob,
@@ -44,7 +44,7 @@ impl Cache {
         Self { root, size_limit: size_limit.unwrap_or(DEFAULT_SIZE_LIMIT) }
     }
 
-    pub fn get(&self, key: Key) -> Option<Entry> {
+    pub fn get(&self, key: Key) -> Option<CacheEntry> {
         let path = self.path(key);
         if !path.is_file() {
             return None;
@@ -58,7 +58,7 @@ impl Cache {
         }
         let (note_size, rest) = body.split_first_chunk()?;
         let (note, data) = rest.split_at_checked(u64::from_le_bytes(*note_size) as usize)?;
-        Some(Entry { note: note.to_vec(), data: file.share(data) })
+        Some(CacheEntry { note: note.to_vec(), data: file.share(data) })
     }
 
     /// The error is for whoever asks why nothing was stored.

@@ -1,7 +1,7 @@
 //! Looks into the linked images for what would make a launch fail.
 
 use super::LinkedImage;
-use crate::format::entry::Entry;
+use crate::format::entry::OffloadEntry;
 use crate::format::symbols::{self, Binding, demangle};
 use crate::format::{Magic, spirv};
 use crate::inputs::Inputs;
@@ -25,7 +25,7 @@ pub fn report_hazards(
         let Ok(Some(symbols)) = symbols::read(&image.bytes) else { continue };
         let defined: HashSet<_> =
             symbols.iter().filter(|s| s.binding.defines()).map(|symbol| symbol.name).collect();
-        let is_absent = |entry: &&Entry| {
+        let is_absent = |entry: &&OffloadEntry| {
             entry.is_kernel()
                 && entry.kind.is_some_and(|kind| job.kinds.contains(&kind))
                 && !entry.name.is_empty()

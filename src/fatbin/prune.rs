@@ -74,7 +74,7 @@ impl<'a> Pruner<'a> {
     fn archive(&self, file: &Blob, depth: usize) -> Result<Rope> {
         let old = archive::parse(file).or_malformed()?;
         let (mut members, mut contents) = (Vec::new(), Vec::new());
-        for archive::Member { name, place, .. } in &old {
+        for archive::ArchiveMember { name, place, .. } in &old {
             let Place::Inline(range) = place else { continue };
             let bytes = &file[range.start as usize..range.end as usize];
             let pruned =
@@ -91,7 +91,7 @@ impl<'a> Pruner<'a> {
 
     fn offload_binaries(&self, section: &Blob) -> Result<Rope> {
         let mut kept = Rope::default();
-        for offload::Member { header, image } in offload::parse_all(section).or_malformed()? {
+        for offload::OffloadImage { header, image } in offload::parse_all(section).or_malformed()? {
             if self.keeps(&Target::new(
                 header.word("triple").or_malformed()?,
                 header.word("arch").or_malformed()?,
@@ -195,8 +195,9 @@ impl<'a> Pruner<'a> {
     fn plain(&self, old: &Blob, may_move: bool) -> Result<Rope> {
         let mut table = Table::parse(old).or_malformed()?;
         table.entries.retain(|entry| self.keeps_entry(entry.id));
-        let image =
-            |entry: &bundle::Entry| entry.image(old).map(|image| old.share(image)).or_malformed();
+        let image = |entry: &bundle::BundleEntry| {
+            entry.image(old).map(|image| old.share(image)).or_malformed()
+        };
         if may_move {
             let entries: Result<Vec<_>> =
                 table.entries.iter().map(|entry| Ok((entry.id.into(), image(entry)?))).collect();

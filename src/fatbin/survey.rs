@@ -172,7 +172,7 @@ impl<'a> Survey<'a> {
     fn offload_binary(&mut self, bytes: &'a [u8], outer: Option<Label>) -> Result<usize> {
         let mut members = Vec::new();
         let length = offload::parse_one(bytes, &mut members).or_malformed()?;
-        for offload::Member { header, image } in members {
+        for offload::OffloadImage { header, image } in members {
             let kind = header.kind().map_or(NO_KIND, OffloadKind::name);
             let own = Label {
                 kind,

@@ -23,7 +23,7 @@ pub const HEADER_SIZE: usize = 60;
 const MAX_NAME: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct ArchiveMember {
     pub name: Vec<u8>,
     /// Where its header lies in the archive.
     pub header_at: u64,
@@ -43,7 +43,7 @@ pub enum Place {
 pub fn members<B: AsRef<[u8]>>(
     length: u64,
     read: impl Fn(u64, usize) -> Result<B>,
-) -> Result<Vec<Member>> {
+) -> Result<Vec<ArchiveMember>> {
     let thin = read(0, MAGIC.len())?.as_ref() == THIN_MAGIC;
     let (mut members, mut long_names) = (Vec::new(), None::<B>);
     let mut next = MAGIC.len() as u64;
@@ -92,14 +92,14 @@ pub fn members<B: AsRef<[u8]>>(
                 (true, None) => Place::File,
                 (true, Some(offset)) => Place::Nested(offset),
             };
-            members.push(Member { name, header_at, place });
+            members.push(ArchiveMember { name, header_at, place });
         }
     }
     Ok(members)
 }
 
 /// Lists the members of an archive that is in memory.
-pub fn parse(bytes: &[u8]) -> Result<Vec<Member>> {
+pub fn parse(bytes: &[u8]) -> Result<Vec<ArchiveMember>> {
     members(bytes.len() as u64, |at, size| super::slice(bytes, at, size as u64, "the archive"))
 }
 

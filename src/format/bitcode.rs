@@ -11,7 +11,7 @@
 //! Globals and then constants are numbered in the order of their records.
 
 use super::bitstream::{Block, BlockInfo, Item, Record, metadata_strings};
-use super::entry::{Entry, EntryTable};
+use super::entry::{EntryTable, OffloadEntry};
 use super::host::HostObject;
 use super::symbols::{Binding, Symbol};
 use super::{Cursor, Result, major_version, malformed, slice};
@@ -295,7 +295,11 @@ fn read_initializers<'a>(
     for (symbol, table, record) in entries {
         // A zero is a null constant, not an integer.
         let values = record.fields.iter().map(|id| integers.get(id).copied().unwrap_or(0));
-        object.entries.extend(Entry::from_values(symbol, table, &values.collect::<Vec<_>>()));
+        object.entries.extend(OffloadEntry::from_values(
+            symbol,
+            table,
+            &values.collect::<Vec<_>>(),
+        ));
     }
     Ok(())
 }

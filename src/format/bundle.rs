@@ -23,14 +23,14 @@ const MAX_ID: u64 = 1024;
 pub const MAX_TABLE_SIZE: u64 = 32 + MAX_ENTRIES * (24 + MAX_ID);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry<'a> {
+pub struct BundleEntry<'a> {
     pub id: &'a str,
     pub offset: u64,
     pub size: u64,
 }
 
 pub struct Table<'a> {
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<BundleEntry<'a>>,
     /// The size of the header and the entries.
     pub length: u64,
 }
@@ -55,7 +55,7 @@ impl<'a> Table<'a> {
             let id = cursor.take(id_length)?;
             match id.to_str() {
                 Ok(id) if id.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                    entries.push(Entry { id, offset, size });
+                    entries.push(BundleEntry { id, offset, size });
                 }
                 _ => malformed!("a bundle entry's ID is not a plain word: {:?}", id.as_bstr()),
             }
@@ -70,14 +70,14 @@ impl<'a> Table<'a> {
         let place = |&(id, size): &(&'a str, u64)| {
             let offset = end.next_multiple_of(ALIGNMENT);
             end = offset + size;
-            Entry { id, offset, size }
+            BundleEntry { id, offset, size }
         };
         Self { entries: images.iter().map(place).collect(), length }
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let mut out = [MAGIC, &(self.entries.len() as u64).to_le_bytes()].concat();
-        for Entry { id, offset, size } in &self.entries {
+        for BundleEntry { id, offset, size } in &self.entries {
             out.extend([*offset, *size, id.len() as u64].into_iter().flat_map(u64::to_le_bytes));
             out.extend(id.bytes());
         }
@@ -91,7 +91,7 @@ impl<'a> Table<'a> {
     }
 }
 
-impl Entry<'_> {
+impl BundleEntry<'_> {
     pub fn image<'a>(&self, bundle: &'a [u8]) -> Result<&'a [u8]> {
         let offset = if self.size == 0 { 0 } else { self.offset };
         slice(bundle, offset, self.size, &format!("the bundle's entry {}", self.id))

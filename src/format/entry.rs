@@ -113,7 +113,7 @@ impl Layout {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct OffloadEntry {
     /// The symbol on the device; empty if the object was stripped of it.
     pub name: Box<[u8]>,
     pub kind: Option<OffloadKind>,
@@ -123,7 +123,7 @@ pub struct Entry {
     flags: u32,
 }
 
-impl Entry {
+impl OffloadEntry {
     /// Reads the entry that `bytes` starts with.
     pub fn parse(
         symbol: &[u8],

@@ -9,7 +9,7 @@
 //! HIP's old driver instead adds one section per target, named after the bundle's magic.
 
 use super::bitcode::Bitcode;
-use super::entry::{Entry, EntryTable, is_entry_symbol};
+use super::entry::{EntryTable, OffloadEntry, is_entry_symbol};
 use super::{Magic, Result, bundle, major_version, malformed, offload};
 use bstr::ByteSlice;
 use object::{Object, ObjectSection, ObjectSymbol, SectionFlags};
@@ -20,7 +20,7 @@ use std::collections::HashMap;
 pub struct HostObject<'a> {
     /// Offload binaries that wait to be linked.
     pub offload_sections: Vec<Cow<'a, [u8]>>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<OffloadEntry>,
     /// The major version of the newest LLVM that had a hand in it.
     pub producer: Option<u32>,
     pub is_old_hip: bool,
@@ -81,7 +81,7 @@ impl<'a> HostObject<'a> {
         }
         let pointer = if file.is_64() { 8 } else { 4 };
         let parse = |name, &(table, data): &(_, &[u8]), offset: u64| {
-            Entry::parse(
+            OffloadEntry::parse(
                 name,
                 table,
                 data.get(offset as usize..)?,

@@ -20,7 +20,7 @@ const FLAG_FAMILY_SPECIFIC: u64 = 1 << 21;
 /// The bit of a cubin symbol's `st_other` that marks a kernel.
 const STO_ENTRY: u8 = 0x10;
 
-pub struct Entry<'a> {
+pub struct FatbinEntry<'a> {
     pub arch: String,
     pub is_ptx: bool,
     pub is_cubin: bool,
@@ -29,7 +29,7 @@ pub struct Entry<'a> {
 }
 
 /// The entries of the fatbinary that `bytes` starts with, and its size.
-pub fn parse(bytes: &[u8]) -> Result<(Vec<Entry<'_>>, usize)> {
+pub fn parse(bytes: &[u8]) -> Result<(Vec<FatbinEntry<'_>>, usize)> {
     let mut header = Cursor::new(bytes, "the NVIDIA fatbinary's header");
     header.take(4)?;
     let (version, header_size, size) = (header.u16()?, header.u16()?, header.u64()?);
@@ -54,7 +54,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<Entry<'_>>, usize)> {
             _ => "a",
         };
         let arch = format!("sm_{number}{suffix}");
-        entries.push(Entry { arch, is_ptx: kind == PTX, is_cubin: kind == CUBIN, payload });
+        entries.push(FatbinEntry { arch, is_ptx: kind == PTX, is_cubin: kind == CUBIN, payload });
     }
     Ok((entries, total))
 }

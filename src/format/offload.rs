@@ -53,7 +53,7 @@ pub struct Header<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member<'a> {
+pub struct OffloadImage<'a> {
     pub header: Header<'a>,
     pub image: &'a [u8],
 }
@@ -136,7 +136,7 @@ impl<'a> StringTable<'a> {
 }
 
 /// Every image of every binary in `section`.
-pub fn parse_all(mut section: &[u8]) -> Result<Vec<Member<'_>>> {
+pub fn parse_all(mut section: &[u8]) -> Result<Vec<OffloadImage<'_>>> {
     let mut members = Vec::new();
     while !section.is_empty() {
         let size = parse_one(section, &mut members)?;
@@ -146,7 +146,7 @@ pub fn parse_all(mut section: &[u8]) -> Result<Vec<Member<'_>>> {
 }
 
 /// Adds the images of the binary that `bytes` starts with, and returns its size.
-pub fn parse_one<'a>(bytes: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<usize> {
+pub fn parse_one<'a>(bytes: &'a [u8], members: &mut Vec<OffloadImage<'a>>) -> Result<usize> {
     let mut header = Cursor::new(bytes, "the offload binary's header");
     if header.take(4)? != MAGIC {
         malformed!("the offload binary has a wrong magic number");
@@ -171,7 +171,11 @@ pub fn parse_one<'a>(bytes: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<u
     Ok(binary.len())
 }
 
-fn parse_entry<'a>(binary: &'a [u8], version: u32, entry: &[u8]) -> Result<Option<Member<'a>>> {
+fn parse_entry<'a>(
+    binary: &'a [u8],
+    version: u32,
+    entry: &[u8],
+) -> Result<Option<OffloadImage<'a>>> {
     use ImageKind as K;
     let mut entry = Cursor::new(entry, "the offload binary's entry");
     let (image_kind, kind_number, flags) = (entry.u16()?, entry.u16()?, entry.u32()?);
@@ -193,7 +197,7 @@ fn parse_entry<'a>(binary: &'a [u8], version: u32, entry: &[u8]) -> Result<Optio
     let strings = pairs.chunks(pair_size(version) as usize);
     let strings = strings.map(|pair| parse_pair(binary, version, pair)).collect::<Result<_>>()?;
     let image = slice(binary, entry.u64()?, entry.u64()?, "the device image")?;
-    Ok(Some(Member { header: Header { version, image_kind, kind_number, strings }, image }))
+    Ok(Some(OffloadImage { header: Header { version, image_kind, kind_number, strings }, image }))
 }
 
 fn parse_pair<'a>(binary: &'a [u8], version: u32, pair: &[u8]) -> Result<(&'a str, &'a [u8])> {

@@ -5,7 +5,7 @@ mod scan;
 mod search;
 mod walk;
 
-pub use object::{Image, Object};
+pub use object::{DeviceImage, Object};
 
 use crate::args::CommandLine;
 use crate::format::elf;

@@ -1,7 +1,7 @@
 //! One object file or archive member, and the device code in it.
 
 use crate::format::bitcode::Bitcode;
-use crate::format::entry::Entry;
+use crate::format::entry::OffloadEntry;
 use crate::format::host::HostObject;
 use crate::format::symbols::{self, Symbol};
 use crate::format::{self, Magic, offload};
@@ -55,14 +55,14 @@ pub struct Object {
 }
 
 pub struct DeviceCode {
-    pub images: Vec<Image>,
-    pub entries: Vec<Entry>,
+    pub images: Vec<DeviceImage>,
+    pub entries: Vec<OffloadEntry>,
     pub producer: Option<u32>,
     pub is_old_hip: bool,
     pub is_registration: bool,
 }
 
-pub struct Image {
+pub struct DeviceImage {
     pub target: Target,
     /// `None` for a library that any language may use.
     pub kind: Option<OffloadKind>,
@@ -97,11 +97,11 @@ impl Object {
         (*self.file != self.source.path).then(|| self.source.path.clone())
     }
 
-    pub fn images(&self) -> &[Image] {
+    pub fn images(&self) -> &[DeviceImage] {
         self.device.as_ref().map_or(&[], |device| &device.images)
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[OffloadEntry] {
         self.device.as_ref().map_or(&[], |device| &device.entries)
     }
 }
@@ -124,12 +124,12 @@ impl DeviceCode {
                 std::borrow::Cow::Borrowed(bytes) => file.share(bytes),
                 std::borrow::Cow::Owned(bytes) => bytes.into(),
             };
-            for offload::Member { header, image } in offload::parse_all(&section)? {
+            for offload::OffloadImage { header, image } in offload::parse_all(&section)? {
                 let target = Target::new(header.word("triple")?, header.word("arch")?);
                 if target.triple.text().is_empty() {
                     return Err(format::Error("the offload binary names no triple".into()));
                 }
-                images.push(Image {
+                images.push(DeviceImage {
                     target,
                     kind: header.kind(),
                     bytes: section.share(image),
@@ -137,7 +137,7 @@ impl DeviceCode {
                 });
             }
         }
-        if has_section && images.is_empty() && host.entries.iter().any(Entry::is_kernel) {
+        if has_section && images.is_empty() && host.entries.iter().any(OffloadEntry::is_kernel) {
             return Err(format::Error(
                 "the offload section is empty, though the object registers kernels".into(),
             ));

@@ -205,7 +205,7 @@ impl ArchiveScanner<'_> {
                         .binary_search_by_key(header_at, |inner| inner.header_at)
                         .map(|at| &members[at])
                     {
-                        Ok(archive::Member { name, place: Place::Inline(at), .. }) => {
+                        Ok(archive::ArchiveMember { name, place: Place::Inline(at), .. }) => {
                             (open, name, at.clone())
                         }
                         _ => bail!(
@@ -267,7 +267,7 @@ impl ArchiveScanner<'_> {
     }
 }
 
-fn list(open: &Open, range: &Range<u64>) -> format::Result<Vec<archive::Member>> {
+fn list(open: &Open, range: &Range<u64>) -> format::Result<Vec<archive::ArchiveMember>> {
     archive::members(range.end - range.start, |offset, size| open.read(range, offset, size))
 }
 
@@ -283,10 +283,10 @@ fn open_member(archive: &Open, name: &[u8]) -> Result<Open> {
     open.with_context(|| format!("cannot read the member {}", path.display()))
 }
 
-type Nested<'a> = HashMap<&'a [u8], (Open, Vec<archive::Member>)>;
+type Nested<'a> = HashMap<&'a [u8], (Open, Vec<archive::ArchiveMember>)>;
 
 /// The ordinary archives that a thin one refers into, by name.
-fn nested_archives<'a>(thin: &Open, members: &'a [archive::Member]) -> Result<Nested<'a>> {
+fn nested_archives<'a>(thin: &Open, members: &'a [archive::ArchiveMember]) -> Result<Nested<'a>> {
     let mut nested = Nested::new();
     for member in members.iter().filter(|member| matches!(member.place, Place::Nested(_))) {
         if !nested.contains_key(&member.name[..]) {

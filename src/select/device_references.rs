@@ -3,7 +3,7 @@
 use super::targets::serving;
 use super::{Group, LiveObjects, Reason, SelectedImage};
 use crate::format::symbols::{self, Binding, Symbol};
-use crate::inputs::{Image, Inputs, ObjectId};
+use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
@@ -22,7 +22,7 @@ pub fn add_needed<'a>(
         .iter()
         .enumerate()
         .filter(|(id, object)| object.device.is_some() && !taken.contains_key(id));
-    let mut images: Vec<(ObjectId, &Image)> =
+    let mut images: Vec<(ObjectId, &DeviceImage)> =
         group.images.iter().map(|pick| (pick.object, pick.image)).collect();
     let linked = images.len();
     images.extend(left.flat_map(|(id, object)| {
@@ -31,7 +31,7 @@ pub fn add_needed<'a>(
     if images.len() == linked {
         return Ok(());
     }
-    let read = |&(id, image): &(ObjectId, &'a Image)| {
+    let read = |&(id, image): &(ObjectId, &'a DeviceImage)| {
         symbols::read(&image.bytes)
             .with_context(|| format!("{}: the image for {}", inputs.objects[id], image.target))
     };

@@ -3,7 +3,7 @@
 use super::Selection;
 use crate::args::Options;
 use crate::format::elf::Dynamic;
-use crate::format::entry::Entry;
+use crate::format::entry::OffloadEntry;
 use crate::format::major_version;
 use crate::format::symbols::demangle;
 use crate::inputs::{Inputs, Object, ObjectId, Step};
@@ -79,7 +79,7 @@ fn unregistrable_variables<'a>(
     taken: impl Iterator<Item = &'a Object>,
 ) -> impl Iterator<Item = String> {
     taken.filter_map(|object| {
-        let is_lost = |entry: &&Entry| entry.is_managed() && !entry.llvm_version.has_versioned_entries();
+        let is_lost = |entry: &&OffloadEntry| entry.is_managed() && !entry.llvm_version.has_versioned_entries();
         let name = demangle(&object.entries().iter().find(is_lost)?.name);
         Some(format!("{object}: clang 19 records too little to register the managed variable {name}; use clang 20 or later"))
     })
@@ -122,7 +122,7 @@ fn unbuilt_kernels<'a>(selection: &Selection, inputs: &'a Inputs) -> MissingKern
         let supplied: HashSet<_> =
             has_image.iter().flat_map(|&id| kernels(id)).map(|kernel| &kernel.name).collect();
         for &id in without_image {
-            let is_lost = |kernel: &&Entry| {
+            let is_lost = |kernel: &&OffloadEntry| {
                 kernel.kind.is_some_and(|kind| group.kinds.contains(&kind))
                     && !supplied.contains(&kernel.name)
             };
@@ -131,7 +131,7 @@ fn unbuilt_kernels<'a>(selection: &Selection, inputs: &'a Inputs) -> MissingKern
     }
     let is_linked = |kind| selection.groups.iter().any(|group| group.kinds.contains(&kind));
     for &id in selection.live_objects.keys() {
-        let is_lost = |kernel: &&Entry| kernel.kind.is_some_and(|kind| !is_linked(kind));
+        let is_lost = |kernel: &&OffloadEntry| kernel.kind.is_some_and(|kind| !is_linked(kind));
         missing.add(
             id,
             kernels(id).filter(is_lost),
@@ -150,7 +150,7 @@ impl<'a> MissingKernels<'a> {
     pub fn add(
         &mut self,
         object: ObjectId,
-        kernels: impl Iterator<Item = &'a Entry>,
+        kernels: impl Iterator<Item = &'a OffloadEntry>,
         target: String,
     ) {
         let names: Vec<&[u8]> = kernels.map(|kernel| &kernel.name[..]).collect();

@@ -9,7 +9,7 @@ mod targets;
 pub use hazards::{MissingKernels, report_hazards};
 
 use crate::args::{ArchiveRule, Invocation};
-use crate::inputs::{Image, Inputs, ObjectId, Step};
+use crate::inputs::{DeviceImage, Inputs, ObjectId, Step};
 use crate::sys::scheduler::Scheduler;
 use crate::target::{LlvmVersion, OffloadKind, Target};
 use crate::toolchain::{Flavor, Linker};
@@ -40,7 +40,7 @@ type LiveObjects = BTreeMap<ObjectId, Reason>;
 
 pub struct SelectedImage<'a> {
     pub object: ObjectId,
-    pub image: &'a Image,
+    pub image: &'a DeviceImage,
     pub reason: Reason,
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Group, LiveObjects, Reason, SelectedImage};
 use crate::format::symbols::{self, Binding};
-use crate::inputs::{Image, Inputs, ObjectId};
+use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::target::{Arch, OffloadKind, Target};
 use anyhow::{Result, bail};
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,7 +36,7 @@ pub fn group<'a>(
 fn registered_images<'a>(
     inputs: &'a Inputs,
     taken: &LiveObjects,
-) -> impl Iterator<Item = (ObjectId, &'a Image)> {
+) -> impl Iterator<Item = (ObjectId, &'a DeviceImage)> {
     let images = taken
         .keys()
         .flat_map(|&id| inputs.objects[id].images().iter().map(move |image| (id, image)));
@@ -61,7 +61,7 @@ fn wanted(
     let primary: Vec<&Target> = primary.map(|(target, _)| *target).collect();
 
     let is_served =
-        |image: &Image| primary.iter().any(|target| image.target.is_compatible_with(target));
+        |image: &DeviceImage| primary.iter().any(|target| image.target.is_compatible_with(target));
     let served: BTreeSet<_> = registered_images(inputs, taken)
         .filter(|(_, image)| is_served(image))
         .map(|(id, image)| (id, image.kind))
@@ -155,7 +155,7 @@ fn gather<'a>(mut target: Target, inputs: &'a Inputs, taken: &LiveObjects) -> Re
 
 /// The images of one object that go into `target`. An object merged by `ld -r` gives one per
 /// source file, but of two builds of the same code only the more specific is taken.
-pub fn serving<'a>(images: &'a [Image], target: &Target) -> Vec<&'a Image> {
+pub fn serving<'a>(images: &'a [DeviceImage], target: &Target) -> Vec<&'a DeviceImage> {
     let candidates: Vec<_> =
         images.iter().filter(|image| image.target.is_compatible_with(target)).collect();
     if candidates.iter().all(|image| image.target == candidates[0].target) {
