@@ -1,12 +1,14 @@
-"""Each test runs in an empty directory, in bash, with the functions of helpers.sh."""
+"""Tests run in lit's own shell. Every tool is spelt out, so a failed RUN line can be pasted."""
 
+import importlib
 import os
+import re
+import resource
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
-
-import lit.formats
 
 config = globals()["config"]
 lit_config = globals()["lit_config"]
@@ -21,9 +23,9 @@ config.name = "offlink"
 config.suffixes = [".test"]
 config.test_source_root = str(root / "lit")
 config.test_exec_root = str(build / "lit")
-config.test_format = lit.formats.ShTest(
-    execute_external=True, preamble_commands=[f"source {shlex.quote(str(root / 'lit/helpers.sh'))} %t"]
-)
+sys.path.insert(0, str(root / "lit"))
+config.test_format = importlib.import_module("dialects").EitherDialect(shlex.quote(str(root / "lit/helpers.sh")))
+config.excludes = ["Inputs", "utils"]
 
 shim = build / "lit/shim"
 subprocess.run([build / "offlink", "shim", shim], check=True, stdout=subprocess.DEVNULL)
@@ -39,9 +41,63 @@ config.environment.update(
     SHIM=str(shim),
     TOOLS=str(tools),
 )
+
+# libomptarget leaves a copy of each image that it runs in TMPDIR.
+temporary = build / "lit/tmp"
+shutil.rmtree(temporary, ignore_errors=True)
+temporary.mkdir()
+config.environment.update(TMPDIR=str(temporary), XDG_CACHE_HOME=str(temporary / "xdg"))
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
 for name in ("HOME", "CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
+
+# LLVM's tools get their directory, wherever a command starts with one or passes one on.
+llvm_tools = ["FileCheck", "split-file", "clang-offload-bundler", "yaml2obj", "obj2yaml"]
+llvm_tools += [tool.name for tool in llvm.glob("bin/llvm-*")]
+for tool in llvm_tools:
+    config.substitutions.append((rf"(?<![^\s|(]){re.escape(tool)}(?=\s|$)", f"{llvm}/bin/{tool}"))
+# These two are also English words, so they count only at the start of a command.
+for tool in ("not", "count"):
+    config.substitutions.append((rf"(?<=[)|&;])\s+{tool}(?=\s)", f" {llvm}/bin/{tool}"))
+
+# The compilers whose names start with clang_ link through offlink.
+clang_host = f"{llvm}/bin/clang -B {shim} -fPIC -Qunused-arguments"
+openmp_cpu_flags = f"-fopenmp -fopenmp-targets=x86_64-pc-linux-gnu -L{llvm}/lib -Wl,-rpath,{llvm}/lib"
+hip_flags = f"--offload-new-driver -fgpu-rdc -nogpuinc -nogpulib -no-hip-rt -I{root}/fixtures/hip"
+cuda_flags = f"--cuda-path={tools}/cuda --offload-new-driver -fgpu-rdc -Wno-unknown-cuda-version -L{tools}/cuda/lib64"
+# Debian has no OpenMP device runtime for AMD GPUs, so these images are linked but cannot run.
+openmp_amd_flags = f"-fopenmp -nogpulib -Xoffload-linker --unresolved-symbols=ignore-all -L{llvm}/lib"
+
+substitutions = {
+    "offlink": build / "offlink",
+    "wrapper": shim / "clang-linker-wrapper",
+    "upstream": llvm / "bin/clang-linker-wrapper",
+    "clang": llvm / "bin/clang",
+    "clang_host": clang_host,
+    "clang_omp": f"{clang_host} {openmp_cpu_flags}",
+    "clang_omp_amd": f"{clang_host} {openmp_amd_flags}",
+    "clang_hip": f"{clang_host} {hip_flags}",
+    "clang_cuda": f"{clang_host} --driver-mode=g++ {cuda_flags}",
+    "openmp_cpu_flags": openmp_cpu_flags,
+    "hip_flags": hip_flags,
+    "openmp_libs": f"-L{llvm}/lib -Wl,-rpath,{llvm}/lib -lomptarget -lomp",
+    "rocm_flags": f"-I{tools}/rocm/include -L{tools}/rocm/lib -Wl,-rpath,{tools}/rocm/lib",
+    "build": build,
+    "fixtures": root / "fixtures",
+    "llvm": llvm,
+    "root": root,
+    "shim": shim,
+    "tools": tools,
+}
+# Each program in utils/ says what it does in its first lines: utils/expect-status is %expect_status.
+for program in (root / "lit/utils").iterdir():
+    substitutions[program.name.replace("-", "_")] = program
+substitutions["hip_bundle"] = f"{root}/lit/utils/hip-bundle {llvm}/bin"
+
+for name, value in substitutions.items():
+    config.substitutions.append((rf"%{re.escape(name)}\b", str(value)))
 
 features = {
     "aarch64": "aarch64-linux-gnu-gcc",
