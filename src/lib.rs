@@ -26,6 +26,7 @@ mod format;
 mod target;
 
 mod cache;
+mod container;
 mod sys;
 mod toolchain;
 

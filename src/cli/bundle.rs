@@ -1,6 +1,6 @@
+use crate::container::hip::Compression;
 use crate::fatbin::{Bundle, size_prefixed};
 use crate::format::{Magic, spirv};
-use crate::package::hip::Compression;
 use crate::sys::blob::Blob;
 use crate::sys::rope::{self, Rope};
 use crate::sys::{path_from, signals};

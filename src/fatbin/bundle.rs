@@ -1,8 +1,8 @@
 //! Builds a HIP fat binary.
 
 use super::{Error, OrMalformed, Result, check_spirv};
+use crate::container::hip::{self, Compression};
 use crate::format::{Magic, amdgpu, bundle, elf, identify};
-use crate::package::hip::{self, Compression};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::target::{Arch, Target};

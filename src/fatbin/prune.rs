@@ -5,12 +5,12 @@
 
 use super::survey::MAX_NESTING;
 use super::{Error, OrMalformed, Result};
+use crate::container::hip::{self, Compression};
 use crate::format::archive::{self, NewMember, Place};
 use crate::format::bundle::{self, Table};
 use crate::format::compressed::Compressed;
 use crate::format::elf_edit::Editor;
 use crate::format::{Magic, elf, offload, skip_padding, symbols};
-use crate::package::hip::{self, Compression};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::target::{Arch, Target};

@@ -1,8 +1,7 @@
 //! Wraps the linked images as each language's runtime expects them.
 
-pub mod hip;
-
 use crate::args::Options;
+use crate::container::hip;
 use crate::device::LinkedImage;
 use crate::format::Magic;
 use crate::format::intel::{self, JitOptions};
