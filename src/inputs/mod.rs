@@ -9,6 +9,7 @@ pub use object::{DeviceImage, Object};
 
 use crate::args::CommandLine;
 use crate::format::elf;
+use crate::sys::blob::FileIdentity;
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
 use anyhow::{Result, bail};
@@ -66,6 +67,8 @@ pub struct Inputs {
     pub unreadable: Vec<(PathBuf, String)>,
 
     sources: Vec<Arc<Source>>,
+    /// The file that had the output's name when the link began.
+    old_output: Option<FileIdentity>,
 }
 
 impl Inputs {
@@ -75,7 +78,9 @@ impl Inputs {
         linker: Option<&Linker>,
         scheduler: &Scheduler,
     ) -> Result<Self> {
-        walk::walk(line, linker, scheduler)
+        let mut inputs = walk::walk(line, linker, scheduler)?;
+        inputs.old_output = FileIdentity::of(line.output());
+        Ok(inputs)
     }
 
     pub fn concern_devices(&self) -> bool {
@@ -115,9 +120,13 @@ impl Inputs {
 
     /// Fails if a file is no longer what we read: host and device code might then disagree.
     pub fn check_unchanged(&self) -> Result<()> {
-        match self.sources.iter().find(|source| source.has_changed()) {
-            Some(source) => bail!("{} changed during the link", source.path.display()),
-            None => Ok(()),
+        for source in &self.sources {
+            // In `ld -r -o a.o a.o b.o`, the link itself replaces an input.
+            let is_output = self.old_output == Some(source.identity);
+            if !is_output && source.has_changed() {
+                bail!("{} changed during the link", source.path.display());
+            }
         }
+        Ok(())
     }
 }

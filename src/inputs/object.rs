@@ -38,7 +38,7 @@ impl Source {
     }
 
     pub fn has_changed(&self) -> bool {
-        self.contents.get().is_some() && FileIdentity::of(&self.path) != Some(self.identity)
+        FileIdentity::of(&self.path) != Some(self.identity)
     }
 }
 
