@@ -124,6 +124,10 @@ fn scan_open(open: &Open, scheduler: &Scheduler) -> Result<Scanned> {
         Magic::Unknown if !start.contains(&0) && open.whole().end <= MAX_SCRIPT_SIZE => {
             (Kind::Script(open.read(&open.whole(), 0, usize::MAX)?.into()), Vec::new())
         }
+        Magic::Unknown if !start.contains(&0) && !open.map()?.contains(&0) => {
+            let mebibytes = MAX_SCRIPT_SIZE >> 20;
+            bail!("{}: the linker script passes the limit of {mebibytes} MiB", name.display());
+        }
         _ => {
             let contents = open.map()?;
             match device_code(&contents, &contents) {
