@@ -8,10 +8,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 /// Gives bytes to a parser, and says whether it took them. None may panic.
-pub type Parser = fn(&[u8]) -> bool;
+pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// Every parser of ours, by name.
-pub const PARSERS: [(&str, Parser); 11] = [
+pub const PARSERS: [(&str, FuzzTarget); 11] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
     ("bundle", |bytes| format::bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| {
@@ -22,7 +22,7 @@ pub const PARSERS: [(&str, Parser); 11] = [
             & bitcode::without_lto_flags(bytes).is_ok()
             & as_object(bytes)
     }),
-    ("spirv", |bytes| format::spirv::Module::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("spirv", |bytes| format::spirv::SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("nvidia", |bytes| format::nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("object", as_object),
@@ -59,7 +59,7 @@ pub fn response_file(words: &[Vec<u8>]) -> Vec<u8> {
 /// The files that a linker script names.
 pub fn script_files(text: &[u8]) -> Option<Vec<Vec<u8>>> {
     let file = |command| match command {
-        script::Command::File { name, .. } => Some(name.to_vec()),
+        script::ScriptCommand::File { name, .. } => Some(name.to_vec()),
         _ => None,
     };
     Some(script::parse(text).ok()?.into_iter().filter_map(file).collect())

@@ -1,7 +1,7 @@
 use super::files::File;
 use crate::fatbin::Image;
 use crate::format::Magic;
-use crate::format::offload::{self, Header, ImageKind};
+use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::sys::blob::Blob;
 use crate::sys::rope::{self, Rope};
 use crate::sys::{joined, path_from, signals};
@@ -107,7 +107,9 @@ impl<'a> Description<'a> {
         };
         let strings = self.0.iter().filter(|(key, _)| !["file", "kind"].contains(key));
         let strings = strings.map(|(key, value)| (*key, &value[..])).collect();
-        out.push(Header { version, image_kind, kind_number, strings }.encode(image.len() as u64));
+        out.push(
+            OffloadHeader { version, image_kind, kind_number, strings }.encode(image.len() as u64),
+        );
         out.push(image);
         out.align(offload::ALIGNMENT);
         Ok(())

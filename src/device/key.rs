@@ -80,6 +80,6 @@ fn files_read(job: &Job) -> Result<&[PathBuf]> {
 fn is_recorded_by_path(path: &std::path::Path) -> bool {
     let bytes = Blob::open(path).unwrap_or_default();
     let is_shared =
-        crate::format::elf::Header::parse(&bytes).is_ok_and(|header| !header.is_relocatable());
+        crate::format::elf::ElfHeader::parse(&bytes).is_ok_and(|header| !header.is_relocatable());
     is_shared && !Dynamic::parse(&bytes).is_ok_and(|dynamic| dynamic.soname.is_some())
 }

@@ -53,7 +53,7 @@ pub fn report_hazards(
 
 /// Validators pass a module with an unresolved import, and some drivers even run it.
 fn report_imports(image: &LinkedImage, hazards: &Hazards) {
-    let Ok(module) = spirv::Module::parse(&image.bytes) else { return };
+    let Ok(module) = spirv::SpirvModule::parse(&image.bytes) else { return };
     let imports = module.symbols.iter().filter(|symbol| {
         symbol.binding == Binding::Undefined
             && symbol.is_function

@@ -31,7 +31,7 @@ impl Bundle {
         if Magic::of(code) != Magic::Elf {
             return Err(Error::Unsupported("this is not an ELF code object".into()));
         }
-        let header = elf::Header::parse(code).or_malformed()?;
+        let header = elf::ElfHeader::parse(code).or_malformed()?;
         if header.machine != object::elf::EM_AMDGPU {
             return Err(Error::Unsupported("this is not a code object for an AMD GPU".into()));
         }

@@ -42,7 +42,8 @@ impl Format {
     fn of(bytes: &[u8]) -> Self {
         match Magic::of(bytes) {
             Magic::Elf
-                if elf::Header::parse(bytes).is_ok_and(|h| h.machine == object::elf::EM_CUDA) =>
+                if elf::ElfHeader::parse(bytes)
+                    .is_ok_and(|h| h.machine == object::elf::EM_CUDA) =>
             {
                 Self::Cubin
             }

@@ -44,10 +44,9 @@ impl Kernel {
 
 pub(super) fn list(image: &[u8], format: Format) -> Result<Vec<Kernel>> {
     let names = match format {
-        Format::Elf if elf::Header::parse(image)?.machine == object::elf::EM_AMDGPU => {
-            let kernel = |amdgpu::Kernel { name, sgprs, vgprs, agprs, lds, scratch }| Kernel {
-                name,
-                resources: Some(Resources { sgprs, vgprs, agprs, lds, scratch }),
+        Format::Elf if elf::ElfHeader::parse(image)?.machine == object::elf::EM_AMDGPU => {
+            let kernel = |amdgpu::KernelMetadata { name, sgprs, vgprs, agprs, lds, scratch }| {
+                Kernel { name, resources: Some(Resources { sgprs, vgprs, agprs, lds, scratch }) }
             };
             return Ok(amdgpu::Metadata::parse(image)?.kernels.into_iter().map(kernel).collect());
         }
@@ -56,7 +55,7 @@ pub(super) fn list(image: &[u8], format: Format) -> Result<Vec<Kernel>> {
             marked if marked.is_empty() => target_regions(image)?,
             marked => marked,
         },
-        Format::Spirv => spirv::Module::parse(image)?.kernels,
+        Format::Spirv => spirv::SpirvModule::parse(image)?.kernels,
         Format::Cubin => nvidia::cubin_kernels(&object::File::parse(image)?)?,
         Format::Ptx => {
             let entries = image.split_str(".entry ").skip(1);

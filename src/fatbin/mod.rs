@@ -85,5 +85,5 @@ fn check_spirv(module: &[u8]) -> Result<()> {
     if format::Magic::of(module) != format::Magic::Spirv {
         return Err(Error::Unsupported("this is not a SPIR-V module".into()));
     }
-    format::spirv::Module::parse(module).map(drop).or_malformed()
+    format::spirv::SpirvModule::parse(module).map(drop).or_malformed()
 }

@@ -45,7 +45,7 @@ impl<'a> Pruner<'a> {
             Magic::Archive if depth <= MAX_NESTING => self.archive(file, depth),
             Magic::OffloadBinary => self.offload_binaries(file),
             Magic::Bundle | Magic::CompressedBundle => self.bundles(file, true),
-            Magic::Elf if elf::Header::parse(file).or_malformed()?.is_relocatable() => {
+            Magic::Elf if elf::ElfHeader::parse(file).or_malformed()?.is_relocatable() => {
                 self.checked(self.object(file)?)
             }
             Magic::Elf => self.linked(file),

@@ -90,7 +90,7 @@ impl<'a> Survey<'a> {
     fn object(&mut self, bytes: &'a [u8]) -> Result<()> {
         use object::elf::{EM_AMDGPU, EM_CUDA};
         let file = object::File::parse(bytes).or_malformed()?;
-        let machine = crate::format::elf::Header::parse(bytes).map(|header| header.machine);
+        let machine = crate::format::elf::ElfHeader::parse(bytes).map(|header| header.machine);
         if matches!(machine, Ok(EM_AMDGPU | EM_CUDA)) {
             return self.bare(bytes);
         }

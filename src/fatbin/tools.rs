@@ -98,7 +98,7 @@ impl Tools {
 /// The architecture of amdgcn code that can still be linked.
 pub(crate) fn relocatable_arch(object: &[u8]) -> Result<Arch> {
     let is_linkable = match Magic::of(object) {
-        Magic::Elf => crate::format::elf::Header::parse(object).or_malformed()?.is_relocatable(),
+        Magic::Elf => crate::format::elf::ElfHeader::parse(object).or_malformed()?.is_relocatable(),
         magic => magic == Magic::Bitcode,
     };
     match is_linkable.then(|| identify::target(object)).transpose().or_malformed()? {

@@ -21,10 +21,10 @@ const MAX_DEPTH: usize = 32;
 pub struct Metadata {
     /// Such as `gfx90a:xnack+`; `None` in old code objects.
     pub target_id: Option<String>,
-    pub kernels: Vec<Kernel>,
+    pub kernels: Vec<KernelMetadata>,
 }
 
-pub struct Kernel {
+pub struct KernelMetadata {
     pub name: String,
     pub sgprs: u64,
     pub vgprs: u64,
@@ -61,7 +61,7 @@ impl Metadata {
             get(&root, "amdhsa.kernels").and_then(ValueRef::as_array).into_iter().flatten()
         {
             let number = |key| get(kernel, key).and_then(ValueRef::as_u64).unwrap_or(0);
-            self.kernels.push(Kernel {
+            self.kernels.push(KernelMetadata {
                 name: text(kernel, ".name").unwrap_or_default().into(),
                 sgprs: number(".sgpr_count"),
                 vgprs: number(".vgpr_count"),

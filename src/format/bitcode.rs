@@ -10,7 +10,7 @@
 //!
 //! Globals and then constants are numbered in the order of their records.
 
-use super::bitstream::{Block, BlockInfo, Item, Record, metadata_strings};
+use super::bitstream::{Block, BlockInfo, BlockItem, Record, metadata_strings};
 use super::entry::{EntryTable, OffloadEntry};
 use super::host::HostObject;
 use super::symbols::{Binding, Symbol};
@@ -83,7 +83,7 @@ impl<'a> Bitcode<'a> {
         let Some(stream) = bytes.strip_prefix(MAGIC) else { malformed!("this is not bitcode") };
         let (mut top, info) = (Block::top(stream), &mut BlockInfo::default());
         let mut file = Self::default();
-        while let Some(Item::Block(mut block)) = top.next(info)? {
+        while let Some(BlockItem::Block(mut block)) = top.next(info)? {
             let id = block.id;
             let mut first_record = || block.next_record(info).map(Option::unwrap_or_default);
             match id {
@@ -143,22 +143,22 @@ impl<'a> Bitcode<'a> {
             let info = &mut BlockInfo::default();
             while let Some(item) = module.next(info)? {
                 match item {
-                    Item::Record(record) if record.code == code::TRIPLE => {
+                    BlockItem::Record(record) if record.code == code::TRIPLE => {
                         found.triple = record.text().to_str_lossy().into();
                     }
-                    Item::Record(record) if record.code == code::FUNCTION => {
+                    BlockItem::Record(record) if record.code == code::FUNCTION => {
                         let is_defined = record.field(4) == 0;
                         if is_defined && KERNEL_CONVENTIONS.contains(&record.field(3)) {
                             found.kernels.push(self.name(record.field(0), record.field(1))?);
                         }
                     }
-                    Item::Block(mut groups) if groups.id == block::ATTRIBUTE_GROUPS => {
+                    BlockItem::Block(mut groups) if groups.id == block::ATTRIBUTE_GROUPS => {
                         while let Some(group) = groups.next_record(info)? {
                             found.note_attributes(&group.text());
                         }
                     }
-                    Item::Block(block) => found.is_thin |= block.id == block::THIN_SUMMARY,
-                    Item::Record(_) => {}
+                    BlockItem::Block(block) => found.is_thin |= block.id == block::THIN_SUMMARY,
+                    BlockItem::Record(_) => {}
                 }
             }
         }
@@ -186,7 +186,7 @@ impl<'a> Bitcode<'a> {
         let mut by_initializer = HashMap::<u64, Vec<Variable>>::new();
         while let Some(item) = module.next(info)? {
             match item {
-                Item::Record(record) => match record.code {
+                BlockItem::Record(record) => match record.code {
                     code::SECTION_NAME => sections.push(record.text()),
                     code::FUNCTION | code::ALIAS | code::IFUNC => globals += 1,
                     code::VARIABLE => {
@@ -208,10 +208,10 @@ impl<'a> Bitcode<'a> {
                     }
                     _ => {}
                 },
-                Item::Block(block) if block.id == block::CONSTANTS => {
+                BlockItem::Block(block) if block.id == block::CONSTANTS => {
                     return read_initializers(block, info, globals, by_initializer, object);
                 }
-                Item::Block(_) => {}
+                BlockItem::Block(_) => {}
             }
         }
         Ok(())
@@ -231,7 +231,7 @@ pub fn without_lto_flags(bytes: &[u8]) -> Result<Vec<u8>> {
         let info = &mut BlockInfo::default();
         while let Some(item) = module.next(info)? {
             // The strings are their block's first record.
-            if let Item::Block(mut block @ Block { id: block::METADATA, .. }) = item
+            if let BlockItem::Block(mut block @ Block { id: block::METADATA, .. }) = item
                 && let Some(record @ Record { code: code::METADATA_STRINGS, .. }) =
                     block.next_record(info)?
             {

@@ -78,7 +78,7 @@ impl Record<'_> {
     }
 }
 
-pub enum Item<'a> {
+pub enum BlockItem<'a> {
     Block(Block<'a>),
     Record(Record<'a>),
 }
@@ -98,7 +98,7 @@ impl<'a> Block<'a> {
     }
 
     /// The next record or inner block. An inner block that is dropped costs nothing.
-    pub fn next(&mut self, info: &mut BlockInfo) -> Result<Option<Item<'a>>> {
+    pub fn next(&mut self, info: &mut BlockInfo) -> Result<Option<BlockItem<'a>>> {
         let mut described = None;
         loop {
             // The top level has no end marker, and may be followed by padding.
@@ -113,7 +113,7 @@ impl<'a> Block<'a> {
                         block.next(info)?;
                         continue;
                     }
-                    block => return Ok(Some(Item::Block(block))),
+                    block => return Ok(Some(BlockItem::Block(block))),
                 },
                 2 => {
                     let abbreviation = self.abbreviation()?;
@@ -132,7 +132,7 @@ impl<'a> Block<'a> {
             match record.code {
                 SET_BLOCK_ID if self.id == BLOCK_INFO => described = Some(record.field(0)),
                 _ if self.id == BLOCK_INFO => {}
-                _ => return Ok(Some(Item::Record(record))),
+                _ => return Ok(Some(BlockItem::Record(record))),
             }
         }
     }
@@ -140,7 +140,7 @@ impl<'a> Block<'a> {
     /// The next record, passing over inner blocks.
     pub fn next_record(&mut self, info: &mut BlockInfo) -> Result<Option<Record<'a>>> {
         while let Some(item) = self.next(info)? {
-            if let Item::Record(record) = item {
+            if let BlockItem::Record(record) = item {
                 return Ok(Some(record));
             }
         }

@@ -8,7 +8,7 @@ use object::{Endianness, ReadRef, elf};
 pub const HEADER_SIZE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct ElfHeader {
     pub machine: elf::Machine,
     pub is_64: bool,
     pub is_little_endian: bool,
@@ -19,7 +19,7 @@ pub struct Header {
     section_count: u16,
 }
 
-impl Header {
+impl ElfHeader {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         match object::FileKind::parse(bytes)? {
             object::FileKind::Elf32 => Self::new(elf::FileHeader32::parse(bytes)?),
@@ -101,7 +101,7 @@ pub struct Dynamic<'a> {
 
 impl<'a> Dynamic<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        match Header::parse(bytes)?.is_64 {
+        match ElfHeader::parse(bytes)?.is_64 {
             true => Self::new(elf::FileHeader64::<Endianness>::parse(bytes)?, bytes),
             false => Self::new(elf::FileHeader32::<Endianness>::parse(bytes)?, bytes),
         }

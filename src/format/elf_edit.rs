@@ -37,7 +37,7 @@ pub struct Editor<'a> {
 }
 
 /// Bytes of the result, and the offset at which they go. Zeros fill the gaps.
-pub type Piece<'a> = (u64, Cow<'a, [u8]>);
+pub type Extent<'a> = (u64, Cow<'a, [u8]>);
 
 impl Section<'_> {
     /// Leaves only an empty placeholder, which linkers drop.
@@ -50,7 +50,7 @@ impl Section<'_> {
 
 impl<'a> Editor<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let header = super::elf::Header::parse(bytes)?;
+        let header = super::elf::ElfHeader::parse(bytes)?;
         match header.is_64 {
             _ if !header.is_relocatable() => malformed!("this is not a relocatable object"),
             true => Self::new(elf::FileHeader64::parse(bytes)?, bytes),
@@ -125,7 +125,7 @@ impl<'a> Editor<'a> {
 
     /// Lays the object out. The bytes of section `streamed` are left to the caller, who gives
     /// their size and gets their offset, which is past all else.
-    pub fn finish(mut self, streamed: Option<(usize, u64)>) -> (Vec<Piece<'a>>, u64) {
+    pub fn finish(mut self, streamed: Option<(usize, u64)>) -> (Vec<Extent<'a>>, u64) {
         let mut headers: Vec<_> =
             self.sections.iter().map(|s| s.original.header.to_vec()).collect();
         for (index, header) in headers.iter_mut().enumerate() {

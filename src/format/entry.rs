@@ -62,26 +62,26 @@ impl EntryTable {
 
 /// An integer or pointer within an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Field {
+pub struct EntryField {
     pub offset: u8,
     pub size: u8,
 }
 
-pub struct Layout {
+pub struct EntryLayout {
     /// The distance between two entries.
     pub stride: u8,
-    pub flags: Field,
-    pub address: Field,
-    pub name: Field,
-    pub size: Field,
-    pub data: Field,
-    pub kind: Option<Field>,
-    pub auxiliary: Option<Field>,
+    pub flags: EntryField,
+    pub address: EntryField,
+    pub name: EntryField,
+    pub size: EntryField,
+    pub data: EntryField,
+    pub kind: Option<EntryField>,
+    pub auxiliary: Option<EntryField>,
 }
 
-impl Layout {
+impl EntryLayout {
     pub fn new(llvm_version: LlvmVersion, pointer: u8) -> Self {
-        let field = |offset, size| Field { offset, size };
+        let field = |offset, size| EntryField { offset, size };
         if !llvm_version.has_versioned_entries() {
             return Self {
                 stride: 3 * pointer + 8,
@@ -132,16 +132,16 @@ impl OffloadEntry {
         pointer: u8,
         little_endian: bool,
     ) -> Option<Self> {
-        let read = |Field { offset, size }| {
+        let read = |EntryField { offset, size }| {
             let bytes = bytes.get(usize::from(offset)..usize::from(offset + size))?.iter();
             let append = |value, &byte| value << 8 | u64::from(byte);
             Some(if little_endian { bytes.rev().fold(0, append) } else { bytes.fold(0, append) })
         };
         // In the old layout these bytes are part of a pointer, or on 32-bit hosts the size.
-        let is_versioned = read(Field { offset: 8, size: 2 })? == 1
-            && (pointer == 8 || read(Field { offset: 10, size: 2 })? != 0);
+        let is_versioned = read(EntryField { offset: 8, size: 2 })? == 1
+            && (pointer == 8 || read(EntryField { offset: 10, size: 2 })? != 0);
         let llvm_version = llvm_version(table, is_versioned);
-        let layout = Layout::new(llvm_version, pointer);
+        let layout = EntryLayout::new(llvm_version, pointer);
         let kind = layout.kind.map_or(Some(0), read)?;
         Some(Self::new(
             symbol,

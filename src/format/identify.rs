@@ -23,7 +23,7 @@ pub fn target(image: &[u8]) -> Result<Target> {
         }
         _ => malformed!("this is not a device image: not ELF, SPIR-V or bitcode"),
     }
-    let header = elf::Header::parse(image)?;
+    let header = elf::ElfHeader::parse(image)?;
     Ok(match (header.machine, header.cpu()) {
         (object::elf::EM_AMDGPU, _) => Target::new(
             amdgpu::TRIPLE,

@@ -8,7 +8,7 @@
 //! ```
 
 use super::Result;
-use super::offload::{Header, ImageKind};
+use super::offload::{ImageKind, OffloadHeader};
 use crate::target::{LlvmVersion, OffloadKind};
 use object::{Object, ObjectSection, elf};
 
@@ -41,7 +41,7 @@ pub fn wrap(
     let options = [("compile-opts", options.compile), ("link-opts", options.link)];
     strings.extend(options.into_iter().filter(|(_, value)| !value.is_empty()));
     let kind_number = OffloadKind::OpenMp.number(llvm_version);
-    Header { version: 2, image_kind: ImageKind::Spirv, kind_number, strings }.wrap(module)
+    OffloadHeader { version: 2, image_kind: ImageKind::Spirv, kind_number, strings }.wrap(module)
 }
 
 /// Written by hand because LLVM's differs from any that the `object` crate writes: it has

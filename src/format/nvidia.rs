@@ -59,7 +59,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<FatbinEntry<'_>>, usize)> {
     Ok((entries, total))
 }
 
-pub fn cubin_arch(header: &super::elf::Header) -> String {
+pub fn cubin_arch(header: &super::elf::ElfHeader) -> String {
     // Version 8 of the ABI moved the number up by a byte.
     let shift = if header.abi_version >= 8 { 8 } else { 0 };
     format!("sm_{}", header.flags >> shift & 0xff)

@@ -44,7 +44,7 @@ pub enum ImageKind {
 
 /// All that an offload binary says about its image.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header<'a> {
+pub struct OffloadHeader<'a> {
     pub version: u32,
     pub image_kind: ImageKind,
     /// As [`OffloadKind::number`] gives it; 0 for a library that any language may use.
@@ -54,11 +54,11 @@ pub struct Header<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OffloadImage<'a> {
-    pub header: Header<'a>,
+    pub header: OffloadHeader<'a>,
     pub image: &'a [u8],
 }
 
-impl<'a> Header<'a> {
+impl<'a> OffloadHeader<'a> {
     pub fn kind(&self) -> Option<OffloadKind> {
         OffloadKind::from_number(self.kind_number)
     }
@@ -197,7 +197,10 @@ fn parse_entry<'a>(
     let strings = pairs.chunks(pair_size(version) as usize);
     let strings = strings.map(|pair| parse_pair(binary, version, pair)).collect::<Result<_>>()?;
     let image = slice(binary, entry.u64()?, entry.u64()?, "the device image")?;
-    Ok(Some(OffloadImage { header: Header { version, image_kind, kind_number, strings }, image }))
+    Ok(Some(OffloadImage {
+        header: OffloadHeader { version, image_kind, kind_number, strings },
+        image,
+    }))
 }
 
 fn parse_pair<'a>(binary: &'a [u8], version: u32, pair: &[u8]) -> Result<(&'a str, &'a [u8])> {

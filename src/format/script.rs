@@ -13,7 +13,7 @@ use bstr::ByteSlice;
 const MAX_NESTING: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Command<'a> {
+pub enum ScriptCommand<'a> {
     /// A path, or `-lNAME`.
     File {
         name: &'a [u8],
@@ -34,12 +34,14 @@ enum Token<'a> {
     Mark(u8),
 }
 
-pub fn parse(text: &[u8]) -> Result<Vec<Command<'_>>> {
+pub fn parse(text: &[u8]) -> Result<Vec<ScriptCommand<'_>>> {
     if text.contains(&0) {
         malformed!("this is not a linker script");
     }
-    let mut parser =
-        Parser { rest: text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text), commands: Vec::new() };
+    let mut parser = ScriptParser {
+        rest: text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text),
+        commands: Vec::new(),
+    };
     while let Some(token) = parser.token(b"(){};,=")? {
         parser.command(token)?;
     }
@@ -53,34 +55,34 @@ pub fn symbols_in(expression: &[u8]) -> impl Iterator<Item = &[u8]> {
     expression.split(is_separator).filter(|word| word.first().is_some_and(|b| !b.is_ascii_digit()))
 }
 
-struct Parser<'a> {
+struct ScriptParser<'a> {
     rest: &'a [u8],
-    commands: Vec<Command<'a>>,
+    commands: Vec<ScriptCommand<'a>>,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ScriptParser<'a> {
     fn command(&mut self, token: Token<'a>) -> Result<()> {
         match token {
             Token::Word(b"INCLUDE") => {
                 if let Some(Token::Word(name) | Token::Quoted(name)) = self.token(b"{};")? {
-                    self.commands.push(Command::Include(name));
+                    self.commands.push(ScriptCommand::Include(name));
                 }
             }
             Token::Word(keyword) if self.opens()? => match keyword {
                 b"INPUT" | b"STARTUP" => self.files(false, 0)?,
                 b"GROUP" => {
-                    self.commands.push(Command::StartGroup);
+                    self.commands.push(ScriptCommand::StartGroup);
                     self.files(false, 0)?;
-                    self.commands.push(Command::EndGroup);
+                    self.commands.push(ScriptCommand::EndGroup);
                 }
-                b"SEARCH_DIR" => self.names(Command::SearchDir)?,
-                b"EXTERN" => self.names(Command::Reference)?,
-                b"ENTRY" => self.names(Command::Entry)?,
+                b"SEARCH_DIR" => self.names(ScriptCommand::SearchDir)?,
+                b"EXTERN" => self.names(ScriptCommand::Reference)?,
+                b"ENTRY" => self.names(ScriptCommand::Entry)?,
                 _ => {}
             },
             Token::Mark(b'=') => {
                 while let Some(Token::Word(word) | Token::Quoted(word)) = self.operand()? {
-                    self.commands.extend(symbols_in(word).map(Command::Reference));
+                    self.commands.extend(symbols_in(word).map(ScriptCommand::Reference));
                 }
             }
             _ => {}
@@ -118,13 +120,13 @@ impl<'a> Parser<'a> {
             if name == b"AS_NEEDED" && self.opens()? {
                 self.files(true, depth + 1)?;
             } else {
-                self.commands.push(Command::File { name, as_needed });
+                self.commands.push(ScriptCommand::File { name, as_needed });
             }
         }
         Ok(())
     }
 
-    fn names(&mut self, command: fn(&'a [u8]) -> Command<'a>) -> Result<()> {
+    fn names(&mut self, command: fn(&'a [u8]) -> ScriptCommand<'a>) -> Result<()> {
         while let Some(name) = self.item()? {
             self.commands.push(command(name));
         }

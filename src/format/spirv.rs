@@ -19,13 +19,13 @@ const FUNCTION: u16 = 54;
 const DECORATE: u16 = 71;
 const LINKAGE_ATTRIBUTES: u32 = 41;
 
-pub struct Module<'a> {
+pub struct SpirvModule<'a> {
     pub kernels: Vec<&'a [u8]>,
     /// Kernels, exports and imports.
     pub symbols: Vec<Symbol<'a>>,
 }
 
-impl<'a> Module<'a> {
+impl<'a> SpirvModule<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let mut module = Cursor::new(bytes, "the SPIR-V module");
         if !module.take(20)?.starts_with(MAGIC) {

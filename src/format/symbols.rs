@@ -46,7 +46,7 @@ pub fn read(bytes: &[u8]) -> Result<Option<Vec<Symbol<'_>>>> {
     match Magic::of(bytes) {
         Magic::Elf | Magic::Coff => from_object(&object::File::parse(bytes)?).map(Some),
         Magic::Bitcode => Bitcode::parse(bytes)?.symbols(),
-        Magic::Spirv => Ok(Some(spirv::Module::parse(bytes)?.symbols)),
+        Magic::Spirv => Ok(Some(spirv::SpirvModule::parse(bytes)?.symbols)),
         _ => Ok(None),
     }
 }

@@ -57,7 +57,7 @@ pub struct Inputs {
     pub steps: Vec<Step>,
     pub libraries: Vec<Library>,
     /// The header of the first ELF object.
-    pub machine: Option<elf::Header>,
+    pub machine: Option<elf::ElfHeader>,
     /// What a script's `ENTRY` names.
     pub entry: Option<Vec<u8>>,
 

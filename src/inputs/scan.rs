@@ -34,7 +34,7 @@ pub struct Scanned {
     pub kind: Kind,
     pub objects: Vec<Object>,
     /// For an archive, its first ELF member's.
-    pub header: Option<elf::Header>,
+    pub header: Option<elf::ElfHeader>,
 }
 
 /// An open file, from which headers are read without mapping it.
@@ -100,7 +100,7 @@ fn scan_open(open: &Open, scheduler: &Scheduler) -> Result<Scanned> {
     let start = open
         .read(&open.whole(), 0, elf::HEADER_SIZE)
         .with_context(|| name.display().to_string())?;
-    let (magic, mut header) = (Magic::of(&start), elf::Header::parse(&start).ok());
+    let (magic, mut header) = (Magic::of(&start), elf::ElfHeader::parse(&start).ok());
     let mut object = open.object(&name, None, open.whole(), magic);
     let (kind, objects) = match magic {
         Magic::Archive | Magic::ThinArchive => {
@@ -170,7 +170,7 @@ struct ArchiveScanner<'a> {
     name: &'a Arc<Path>,
     scheduler: &'a Scheduler,
     objects: Vec<Object>,
-    header: Option<elf::Header>,
+    header: Option<elf::ElfHeader>,
     visited: usize,
 }
 
@@ -245,9 +245,9 @@ impl ArchiveScanner<'_> {
         open: &Open,
         name: &[u8],
         range: Range<u64>,
-    ) -> Result<(Object, Option<elf::Header>)> {
+    ) -> Result<(Object, Option<elf::ElfHeader>)> {
         let start = open.read(&range, 0, elf::HEADER_SIZE)?;
-        let header = elf::Header::parse(&start).ok();
+        let header = elf::ElfHeader::parse(&start).ok();
         let mut object =
             open.object(self.name, Some(name.into()), range.clone(), Magic::of(&start));
         let is_plain =

@@ -1,7 +1,7 @@
 //! Where a linker looks for the names on its line and in its scripts.
 
 use crate::args::{CommandLine, Syntax};
-use crate::format::script::{self, Command};
+use crate::format::script::{self, ScriptCommand};
 use crate::sys::{joined, path_from, variable};
 use crate::toolchain::Linker;
 use std::cell::OnceCell;
@@ -90,7 +90,7 @@ impl<'a> SearchPath<'a> {
             self.linker.filter(|_| !self.line.no_default_dirs && self.line.syntax == Syntax::Gnu);
         let text = linker.map(Linker::default_script).unwrap_or_default();
         let directory = |command| match command {
-            Command::SearchDir(directory) => Some(self.rooted(path_from(directory))),
+            ScriptCommand::SearchDir(directory) => Some(self.rooted(path_from(directory))),
             _ => None,
         };
         script::parse(&text).unwrap_or_default().into_iter().filter_map(directory).collect()

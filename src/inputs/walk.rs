@@ -5,7 +5,7 @@ use super::search::SearchPath;
 use super::{Inputs, Library, ObjectId, Step};
 use crate::args::{CommandLine, Item, Mode};
 use crate::format::elf;
-use crate::format::script::{self, Command};
+use crate::format::script::{self, ScriptCommand};
 use crate::sys::blob::{Blob, FileIdentity};
 use crate::sys::path_from;
 use crate::sys::scheduler::Scheduler;
@@ -118,7 +118,7 @@ impl Walker<'_> {
 
     /// `None` if there is no such file, or it is for another machine than `machine`: linkers
     /// pass over such a library.
-    fn load(&mut self, path: &Path, machine: Option<elf::Header>) -> Result<Option<Rc<Known>>> {
+    fn load(&mut self, path: &Path, machine: Option<elf::ElfHeader>) -> Result<Option<Rc<Known>>> {
         let ahead = self.ahead.remove(path).transpose()?;
         let identity = ahead
             .as_ref()
@@ -211,9 +211,9 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn script_command(&mut self, command: Command, script: &Path, mode: Mode) -> Result<()> {
+    fn script_command(&mut self, command: ScriptCommand, script: &Path, mode: Mode) -> Result<()> {
         match command {
-            Command::File { name, as_needed } => {
+            ScriptCommand::File { name, as_needed } => {
                 let (path, mode) =
                     (path_from(name), Mode { as_needed: as_needed || mode.as_needed, ..mode });
                 match name.strip_prefix(b"-l") {
@@ -223,12 +223,14 @@ impl Walker<'_> {
                     }
                 }
             }
-            Command::Include(name) => self.item(&Item::Script(path_from(name).into(), mode))?,
-            Command::SearchDir(directory) => self.search.add(path_from(directory)),
-            Command::StartGroup => self.inputs.steps.push(Step::StartGroup),
-            Command::EndGroup => self.inputs.steps.push(Step::EndGroup),
-            Command::Reference(name) => self.inputs.steps.push(Step::Reference(name.into())),
-            Command::Entry(name) => self.inputs.entry = Some(name.into()),
+            ScriptCommand::Include(name) => {
+                self.item(&Item::Script(path_from(name).into(), mode))?
+            }
+            ScriptCommand::SearchDir(directory) => self.search.add(path_from(directory)),
+            ScriptCommand::StartGroup => self.inputs.steps.push(Step::StartGroup),
+            ScriptCommand::EndGroup => self.inputs.steps.push(Step::EndGroup),
+            ScriptCommand::Reference(name) => self.inputs.steps.push(Step::Reference(name.into())),
+            ScriptCommand::Entry(name) => self.inputs.entry = Some(name.into()),
         }
         Ok(())
     }

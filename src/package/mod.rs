@@ -5,7 +5,7 @@ use crate::container::hip;
 use crate::device::LinkedImage;
 use crate::format::Magic;
 use crate::format::intel::{self, JitOptions};
-use crate::format::offload::{self, Header, ImageKind};
+use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::sys::blob::Blob;
 use crate::sys::command::{Command, ResponseStyle};
 use crate::sys::rope::Rope;
@@ -87,7 +87,7 @@ impl Packager<'_> {
             }
             _ => (ImageKind::Object, image.bytes.clone()),
         };
-        let header = Header {
+        let header = OffloadHeader {
             version: self.offload_binary_version,
             image_kind,
             kind_number: OffloadKind::OpenMp.number(self.llvm_version),

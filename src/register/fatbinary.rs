@@ -14,13 +14,13 @@
 
 use super::Host;
 use super::module::*;
-use crate::format::entry::{self, Layout};
+use crate::format::entry::{self, EntryLayout};
 use crate::format::{bundle, nvidia};
 use crate::package::Package;
 use crate::target::OffloadKind;
 
 pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
-    let (kind, table) = (package.kind, Table::new(package.kind, host));
+    let (kind, table) = (package.kind, EntrySection::new(package.kind, host));
     let (section, alignment, wrapper_section, magic) = match kind {
         OffloadKind::Cuda => (nvidia::SECTION, 8, ".nvFatBinSegment", 0x4662_43b1),
         _ => (bundle::SECTION, bundle::ALIGNMENT, ".hipFatBinSegment", 0x4849_5046),
@@ -36,22 +36,22 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
 
     let first = Call::new(format!("__{kind}RegisterFatBinary"), [Value::symbol(".fatbin_wrapper")]);
     let mut body = vec![
-        Step::Call(Call { result: Some(handle.clone()), ..first }),
-        Step::ForEachEntry(runtime.cases()),
+        Statement::Call(Call { result: Some(handle.clone()), ..first }),
+        Statement::ForEachEntry(runtime.cases()),
     ];
     if kind == OffloadKind::Cuda {
-        body.push(Step::Call(runtime.call("RegisterFatBinaryEnd", [])));
+        body.push(Statement::Call(runtime.call("RegisterFatBinaryEnd", [])));
         // Until the module is loaded, a managed variable's pointer is not set.
         let load = Case {
             tests: runtime.is_variable(entry::MANAGED),
             call: runtime.call("InitModule", []),
         };
-        body.extend(table.layout.auxiliary.map(|_| Step::ForEachEntry(vec![load])));
+        body.extend(table.layout.auxiliary.map(|_| Statement::ForEachEntry(vec![load])));
     }
-    body.push(Step::Call(Call::at_exit(&unregister)));
+    body.push(Statement::Call(Call::at_exit(&unregister)));
 
-    let int = |value| Field::Int { size: 4, value };
-    let wrapper = [int(magic), int(1), Field::Pointer(Address::Image(0)), Field::Null];
+    let int = |value| DataField::Int { size: 4, value };
+    let wrapper = [int(magic), int(1), DataField::Pointer(Address::Image(0)), DataField::Null];
     Module {
         image: ImageSection {
             symbol: ".fatbin_image",
@@ -62,7 +62,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
         },
         data: vec![
             Data::new(".fatbin_wrapper", wrapper_section, wrapper),
-            Data::new(&handle, ".data", [Field::Null]),
+            Data::new(&handle, ".data", [DataField::Null]),
         ],
         functions: vec![
             Function { name: register, hook: Some(Hook::Constructor(EARLY)), body },
@@ -75,7 +75,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
 struct Runtime<'a> {
     kind: OffloadKind,
     number: u8,
-    layout: &'a Layout,
+    layout: &'a EntryLayout,
     handle: &'a str,
 }
 
@@ -100,7 +100,7 @@ impl Runtime<'_> {
 
     fn cases(&self) -> Vec<Case> {
         let layout = self.layout;
-        let pointer = |field: entry::Field| Value::Entry(Type::Pointer, field.into());
+        let pointer = |field: entry::EntryField| Value::Entry(Type::Pointer, field.into());
         let flag =
             |bit| Value::Entry(Type::Int, Bits { field: layout.flags, part: Some((bit, 1)) });
         let (address, name) = (|| pointer(layout.address), || pointer(layout.name));

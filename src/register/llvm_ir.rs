@@ -6,8 +6,13 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 pub fn write(module: &Module, triple: &Triple, out: impl Write) -> io::Result<()> {
-    let mut writer =
-        Writer { module, triple, out: BufWriter::new(out), callees: BTreeMap::new(), next_name: 0 };
+    let mut writer = IrWriter {
+        module,
+        triple,
+        out: BufWriter::new(out),
+        callees: BTreeMap::new(),
+        next_name: 0,
+    };
     writeln!(writer.out, "source_filename = \"offload.wrapper.module\"")?;
     writeln!(writer.out, "target triple = \"{}\"\n", Escaped(triple.text().as_bytes()))?;
     writer.image()?;
@@ -18,7 +23,7 @@ pub fn write(module: &Module, triple: &Triple, out: impl Write) -> io::Result<()
     writer.finish()
 }
 
-struct Writer<'a, W: Write> {
+struct IrWriter<'a, W: Write> {
     module: &'a Module<'a>,
     triple: &'a Triple,
     out: BufWriter<W>,
@@ -27,7 +32,7 @@ struct Writer<'a, W: Write> {
     next_name: usize,
 }
 
-impl<'a, W: Write> Writer<'a, W> {
+impl<'a, W: Write> IrWriter<'a, W> {
     fn image(&mut self) -> io::Result<()> {
         let ImageSection { symbol, section, alignment, is_large, contents } = &self.module.image;
         write!(self.out, "@{symbol} = internal constant [{} x i8] c\"", contents.len())?;
@@ -37,7 +42,7 @@ impl<'a, W: Write> Writer<'a, W> {
         writeln!(self.out, "\", section \"{section}\"{model}, align {alignment}")
     }
 
-    fn table(&mut self, Table { section, .. }: &Table) -> io::Result<()> {
+    fn table(&mut self, EntrySection { section, .. }: &EntrySection) -> io::Result<()> {
         for (bound, place) in [("start", "OA"), ("stop", "OZ")] {
             // A COFF linker defines no bounds, but sorts the pieces of a section by name.
             let definition = match self.triple.is_windows() {
@@ -70,12 +75,12 @@ impl<'a, W: Write> Writer<'a, W> {
         )
     }
 
-    fn field(&self, field: &Field) -> String {
+    fn field(&self, field: &DataField) -> String {
         match field {
-            Field::Int { value, .. } => value.to_string(),
-            Field::Pointer(address) => self.address(address),
-            Field::Null => "null".into(),
-            Field::Text(text) => format!("c\"{}\"", Escaped(text)),
+            DataField::Int { value, .. } => value.to_string(),
+            DataField::Pointer(address) => self.address(address),
+            DataField::Null => "null".into(),
+            DataField::Text(text) => format!("c\"{}\"", Escaped(text)),
         }
     }
 
@@ -124,8 +129,8 @@ impl<'a, W: Write> Writer<'a, W> {
         )?;
         for step in &function.body {
             match step {
-                Step::Call(call) => self.call(call, "")?,
-                Step::ForEachEntry(cases) => self.for_each_entry(cases)?,
+                Statement::Call(call) => self.call(call, "")?,
+                Statement::ForEachEntry(cases) => self.for_each_entry(cases)?,
             }
         }
         writeln!(self.out, "  ret void\n}}")
@@ -257,15 +262,15 @@ impl<'a, W: Write> Writer<'a, W> {
     }
 }
 
-fn field_type(field: &Field) -> String {
+fn field_type(field: &DataField) -> String {
     match field {
-        Field::Int { size, .. } => format!("i{}", size * 8),
-        Field::Pointer(_) | Field::Null => "ptr".into(),
-        Field::Text(text) => format!("[{} x i8]", text.len()),
+        DataField::Int { size, .. } => format!("i{}", size * 8),
+        DataField::Pointer(_) | DataField::Null => "ptr".into(),
+        DataField::Text(text) => format!("[{} x i8]", text.len()),
     }
 }
 
-fn structure(fields: &[Field]) -> String {
+fn structure(fields: &[DataField]) -> String {
     format!("{{ {} }}", fields.iter().map(field_type).collect::<Vec<_>>().join(", "))
 }
 

@@ -28,7 +28,7 @@ pub const NAME_MARK: &str = ".image.wrapper";
 pub struct Host<'a> {
     pub triple: &'a Triple,
     /// Of one of its objects, whose ABI ours must share.
-    pub header: Option<elf::Header>,
+    pub header: Option<elf::ElfHeader>,
     pub llvm_version: LlvmVersion,
     pub is_relocatable: bool,
     /// Its linker can be asked to place the images out of the way of code.
@@ -85,7 +85,7 @@ impl Registrar<'_> {
 }
 
 /// Linkers refuse to mix floating-point ABIs, even with an object that has no floating point.
-fn abi_flag(header: elf::Header) -> Option<String> {
+fn abi_flag(header: elf::ElfHeader) -> Option<String> {
     let abi = match header.machine {
         object::elf::EM_RISCV => ["lp64", "lp64f", "lp64d"].get(header.flags as usize >> 1 & 3)?,
         object::elf::EM_LOONGARCH => {

@@ -1,7 +1,7 @@
 //! What a registration object holds and does, apart from how any machine spells it.
 
 use super::Host;
-use crate::format::entry::{self, EntryTable, Layout};
+use crate::format::entry::{self, EntryLayout, EntryTable};
 use crate::format::offload;
 use crate::sys::rope::Rope;
 use crate::target::OffloadKind;
@@ -14,7 +14,7 @@ pub const READ_ONLY: &str = ".data.rel.ro";
 
 pub struct Module<'a> {
     pub image: ImageSection<'a>,
-    pub table: Option<Table>,
+    pub table: Option<EntrySection>,
     pub data: Vec<Data>,
     pub functions: Vec<Function>,
 }
@@ -28,19 +28,19 @@ pub struct ImageSection<'a> {
 }
 
 /// The compiler's entries, which the linker gathers from all objects.
-pub struct Table {
+pub struct EntrySection {
     pub section: &'static str,
-    pub layout: Layout,
+    pub layout: EntryLayout,
 }
 
 /// A C structure: each field has its natural alignment.
 pub struct Data {
     pub name: String,
     pub section: &'static str,
-    pub fields: Vec<Field>,
+    pub fields: Vec<DataField>,
 }
 
-pub enum Field {
+pub enum DataField {
     Int { size: u8, value: u64 },
     Pointer(Address),
     Null,
@@ -61,7 +61,7 @@ pub enum Address {
 pub struct Function {
     pub name: String,
     pub hook: Option<Hook>,
-    pub body: Vec<Step>,
+    pub body: Vec<Statement>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ pub enum Hook {
     Destructor(u16),
 }
 
-pub enum Step {
+pub enum Statement {
     Call(Call),
     /// For each entry, makes the call of the first case whose tests all hold.
     ForEachEntry(Vec<Case>),
@@ -109,13 +109,13 @@ pub enum Value {
 
 #[derive(Clone, Copy)]
 pub struct Bits {
-    pub field: entry::Field,
+    pub field: entry::EntryField,
     /// The lowest bit and the count, if not the whole field.
     pub part: Option<(u8, u8)>,
 }
 
-impl From<entry::Field> for Bits {
-    fn from(field: entry::Field) -> Self {
+impl From<entry::EntryField> for Bits {
+    fn from(field: entry::EntryField) -> Self {
         Self { field, part: None }
     }
 }
@@ -140,27 +140,31 @@ impl Value {
     }
 }
 
-impl Field {
+impl DataField {
     pub fn symbol(name: &str) -> Self {
         Self::Pointer(Address::Symbol(name.into()))
     }
 }
 
 impl Data {
-    pub fn new(name: &str, section: &'static str, fields: impl IntoIterator<Item = Field>) -> Self {
+    pub fn new(
+        name: &str,
+        section: &'static str,
+        fields: impl IntoIterator<Item = DataField>,
+    ) -> Self {
         Self { name: name.into(), section, fields: fields.into_iter().collect() }
     }
 }
 
 impl Function {
     pub fn calling(name: &str, hook: Option<Hook>, calls: impl IntoIterator<Item = Call>) -> Self {
-        Self { name: name.into(), hook, body: calls.into_iter().map(Step::Call).collect() }
+        Self { name: name.into(), hook, body: calls.into_iter().map(Statement::Call).collect() }
     }
 }
 
-impl Table {
+impl EntrySection {
     pub fn new(kind: OffloadKind, host: &Host) -> Self {
-        let layout = Layout::new(host.llvm_version, host.triple.pointer_size());
+        let layout = EntryLayout::new(host.llvm_version, host.triple.pointer_size());
         Self { section: EntryTable::new(kind, host.llvm_version).section(), layout }
     }
 }

@@ -27,17 +27,21 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
         ]
     };
     let descriptor = [
-        Field::Int { size: 4, value: package.parts.len() as u64 },
-        Field::symbol(IMAGES),
-        Field::Pointer(Address::TableStart),
-        Field::Pointer(Address::TableStop),
+        DataField::Int { size: 4, value: package.parts.len() as u64 },
+        DataField::symbol(IMAGES),
+        DataField::Pointer(Address::TableStart),
+        DataField::Pointer(Address::TableStop),
     ];
     let call = |callee| Call::new(callee, [Value::symbol(DESCRIPTOR)]);
     Module {
         image: ImageSection::offloading(".omp_offloading.device_image", &package.contents, host),
-        table: Some(Table::new(package.kind, host)),
+        table: Some(EntrySection::new(package.kind, host)),
         data: vec![
-            Data::new(IMAGES, READ_ONLY, package.parts.iter().flat_map(image).map(Field::Pointer)),
+            Data::new(
+                IMAGES,
+                READ_ONLY,
+                package.parts.iter().flat_map(image).map(DataField::Pointer),
+            ),
             Data::new(DESCRIPTOR, READ_ONLY, descriptor),
         ],
         functions: vec![

@@ -25,7 +25,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
     let (data, args) = if host.llvm_version.has_sycl_descriptor() {
         (descriptor(&package.parts), vec![Value::symbol(DESCRIPTOR)])
     } else {
-        let start = Data::new(IMAGES, READ_ONLY, [Field::Pointer(Address::Image(0))]);
+        let start = Data::new(IMAGES, READ_ONLY, [DataField::Pointer(Address::Image(0))]);
         (
             vec![start],
             vec![
@@ -48,9 +48,10 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
 }
 
 fn descriptor(parts: &[Part]) -> Vec<Data> {
-    let int = |size, value| Field::Int { size, value };
-    let text =
-        |name: &str, text: &[u8]| Data::new(name, READ_ONLY, [Field::Text([text, b"\0"].concat())]);
+    let int = |size, value| DataField::Int { size, value };
+    let text = |name: &str, text: &[u8]| {
+        Data::new(name, READ_ONLY, [DataField::Text([text, b"\0"].concat())])
+    };
     let (mut data, mut images) = (vec![text(NO_OPTIONS, b"")], Vec::new());
     for (index, part) in parts.iter().enumerate() {
         let [triple, table] =
@@ -63,27 +64,33 @@ fn descriptor(parts: &[Part]) -> Vec<Data> {
                 int(2, 1),
                 int(2, KIND),
                 int(4, 0),
-                Field::Null,
-                Field::symbol(&name),
+                DataField::Null,
+                DataField::symbol(&name),
             ]);
-            entries.extend([int(8, 0), int(8, 0), Field::Null]);
+            entries.extend([int(8, 0), int(8, 0), DataField::Null]);
             data.push(text(&name, kernel));
         }
         data.extend([text(&triple, part.triple.as_bytes()), Data::new(&table, READ_ONLY, entries)]);
         images.extend([int(2, 3), int(1, KIND), int(1, part.image_kind.into())]);
-        images.extend([&triple, NO_OPTIONS, NO_OPTIONS].map(Field::symbol));
+        images.extend([&triple, NO_OPTIONS, NO_OPTIONS].map(DataField::symbol));
         images.extend(
-            [part.range.start, part.range.end].map(|offset| Field::Pointer(Address::Image(offset))),
+            [part.range.start, part.range.end]
+                .map(|offset| DataField::Pointer(Address::Image(offset))),
         );
         images.extend([
-            Field::symbol(&table),
-            Field::Pointer(Address::EndOf(table)),
-            Field::Null,
-            Field::Null,
+            DataField::symbol(&table),
+            DataField::Pointer(Address::EndOf(table)),
+            DataField::Null,
+            DataField::Null,
         ]);
     }
-    let fields =
-        [int(2, 1), int(2, parts.len() as u64), Field::symbol(IMAGES), Field::Null, Field::Null];
+    let fields = [
+        int(2, 1),
+        int(2, parts.len() as u64),
+        DataField::symbol(IMAGES),
+        DataField::Null,
+        DataField::Null,
+    ];
     data.extend([Data::new(IMAGES, READ_ONLY, images), Data::new(DESCRIPTOR, READ_ONLY, fields)]);
     data
 }

@@ -46,7 +46,7 @@ impl Rope {
     }
 
     /// An edited ELF file; `share` gives the blob for bytes that did not change.
-    pub fn from_pieces(pieces: Vec<elf_edit::Piece>, share: impl Fn(&[u8]) -> Blob) -> Self {
+    pub fn from_pieces(pieces: Vec<elf_edit::Extent>, share: impl Fn(&[u8]) -> Blob) -> Self {
         let mut rope = Self::default();
         for (offset, bytes) in pieces {
             rope.pad_to(offset);

@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use offlink::fuzzing::{PARSERS, Parser};
+use offlink::fuzzing::{PARSERS, FuzzTarget};
 use std::sync::LazyLock;
 
-static PARSER: LazyLock<Parser> = LazyLock::new(|| {
+static PARSER: LazyLock<FuzzTarget> = LazyLock::new(|| {
     let wanted = std::env::var("PARSER").expect("PARSER names a parser");
     PARSERS.iter().find(|(name, _)| *name == wanted).expect("a known parser").1
 });

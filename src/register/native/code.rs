@@ -3,7 +3,7 @@
 //! The code runs once, so it is plain: every function has the same frame, each value passes
 //! through one scratch register, and one saved register holds the current entry.
 
-use crate::register::module::{Address, Bits, Call, Case, Function, Module, Step, Value};
+use crate::register::module::{Address, Bits, Call, Case, Function, Module, Statement, Value};
 use object::elf;
 
 /// Pointers to the table's bounds, which may be null and so out of an instruction's reach.
@@ -13,10 +13,10 @@ pub const STOP_CELL: &str = ".offload.entries.stop";
 #[derive(Default)]
 pub struct Code {
     pub bytes: Vec<u8>,
-    pub references: Vec<Reference>,
+    pub references: Vec<Fixup>,
 }
 
-pub struct Reference {
+pub struct Fixup {
     pub offset: u64,
     pub r_type: elf::RelocationType,
     pub referent: Referent,
@@ -31,12 +31,7 @@ pub enum Referent {
 impl Code {
     /// Asks for a relocation of the bytes that come next.
     pub fn refer(&mut self, r_type: elf::RelocationType, referent: Referent, addend: i64) {
-        self.references.push(Reference {
-            offset: self.bytes.len() as u64,
-            r_type,
-            referent,
-            addend,
-        });
+        self.references.push(Fixup { offset: self.bytes.len() as u64, r_type, referent, addend });
     }
 }
 
@@ -87,8 +82,8 @@ pub fn compile<I: Isa>(function: &Function, module: &Module) -> Code {
     let stride = module.table.as_ref().map_or(0, |table| table.layout.stride);
     for step in &function.body {
         match step {
-            Step::Call(call) => make_call::<I>(&mut code, call),
-            Step::ForEachEntry(cases) => for_each_entry::<I>(&mut code, cases, stride),
+            Statement::Call(call) => make_call::<I>(&mut code, call),
+            Statement::ForEachEntry(cases) => for_each_entry::<I>(&mut code, cases, stride),
         }
     }
     code.bytes.extend(I::EPILOGUE);

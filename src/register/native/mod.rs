@@ -4,7 +4,7 @@ mod aarch64;
 mod code;
 mod x86_64;
 
-use super::module::{Address, Data, Field, Hook, Module, READ_ONLY, SIGNATURE};
+use super::module::{Address, Data, DataField, Hook, Module, READ_ONLY, SIGNATURE};
 use crate::format::elf_edit::Editor;
 use crate::format::offload;
 use crate::sys::rope::Rope;
@@ -29,7 +29,7 @@ pub fn emitter(host: &Triple) -> Option<fn(&Module) -> Result<Rope>> {
 
 fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     let object = Object::new(BinaryFormat::Elf, I::ARCHITECTURE, Endianness::Little);
-    let mut writer = Writer { module, object, references: Vec::new() };
+    let mut writer = ElfWriter { module, object, references: Vec::new() };
     // Without one, GNU ld would record our temporary file's name.
     writer.object.add_file_symbol(b"offload.wrapper.module".into());
     writer.image::<I>();
@@ -58,14 +58,14 @@ fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     Ok(file)
 }
 
-struct Writer<'a> {
+struct ElfWriter<'a> {
     module: &'a Module<'a>,
     object: Object<'a>,
     /// Resolved once every symbol is defined.
-    references: Vec<(SectionId, code::Reference)>,
+    references: Vec<(SectionId, code::Fixup)>,
 }
 
-impl Writer<'_> {
+impl ElfWriter<'_> {
     fn section(
         &mut self,
         name: &str,
@@ -117,7 +117,7 @@ impl Writer<'_> {
         let moved = code
             .references
             .into_iter()
-            .map(|r| (section, code::Reference { offset: start + r.offset, ..r }));
+            .map(|r| (section, code::Fixup { offset: start + r.offset, ..r }));
         self.references.extend(moved);
         start
     }
@@ -158,7 +158,7 @@ impl Writer<'_> {
             let st_info = elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE);
             self.object.symbol_mut(symbol).flags =
                 SymbolFlags::Elf { st_info, st_other: elf::STV_HIDDEN.into() };
-            self.data::<I>(&Data::new(cell, READ_ONLY, vec![Field::Pointer(address)]));
+            self.data::<I>(&Data::new(cell, READ_ONLY, vec![DataField::Pointer(address)]));
         }
     }
 
@@ -166,14 +166,14 @@ impl Writer<'_> {
         let mut code = Code::default();
         for field in &data.fields {
             let (bytes, alignment) = match field {
-                Field::Int { size, value } => {
+                DataField::Int { size, value } => {
                     (&value.to_le_bytes()[..usize::from(*size)], usize::from(*size))
                 }
-                Field::Pointer(_) | Field::Null => (&[0; 8][..], 8),
-                Field::Text(text) => (&text[..], 1),
+                DataField::Pointer(_) | DataField::Null => (&[0; 8][..], 8),
+                DataField::Text(text) => (&text[..], 1),
             };
             code.bytes.resize(code.bytes.len().next_multiple_of(alignment), 0);
-            if let Field::Pointer(address) = field {
+            if let DataField::Pointer(address) = field {
                 code.refer(I::POINTER, Referent::Own(address.clone()), 0);
             }
             code.bytes.extend(bytes);
@@ -212,7 +212,7 @@ impl Writer<'_> {
 
     fn relocate(&mut self) -> Result<()> {
         let table = self.module.table.as_ref().map_or("", |table| table.section);
-        for (section, code::Reference { offset, r_type, referent, addend }) in
+        for (section, code::Fixup { offset, r_type, referent, addend }) in
             std::mem::take(&mut self.references)
         {
             let name = match &referent {
