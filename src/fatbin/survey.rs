@@ -122,7 +122,7 @@ impl<'a> Survey<'a> {
         if triple.family().is_some_and(|family| family != Family::Cpu) {
             return self.bare(bytes);
         }
-        for section in parse()?.host_object(&SECTIONS).or_malformed()?.offload_sections {
+        for section in parse()?.offload_data(&SECTIONS).or_malformed()?.contents {
             let mut inner = Survey { images: Vec::new(), member: self.member.clone() };
             inner.sequence(&section)?;
             for image in inner.images {

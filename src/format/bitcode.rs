@@ -12,8 +12,7 @@
 
 use super::bitstream::{Block, BlockInfo, BlockItem, Record, metadata_strings};
 use super::entry::{EntryTable, OffloadEntry};
-use super::host::HostObject;
-use super::symbols::{Binding, Symbol};
+use super::symbol::{Binding, Symbol};
 use super::{Cursor, Result, major_version, malformed, slice};
 use bstr::ByteSlice;
 use std::collections::HashMap;
@@ -70,6 +69,14 @@ pub struct DeviceModule<'a> {
     pub is_thin: bool,
     /// The PTX version that its functions were compiled for, such as 88.
     pub ptx_version: Option<u32>,
+}
+
+/// What host bitcode holds for a device link.
+#[derive(Default)]
+pub struct OffloadData {
+    /// The contents of each variable in one of the sections that were asked for.
+    pub contents: Vec<Vec<u8>>,
+    pub entries: Vec<OffloadEntry>,
 }
 
 /// A variable in one of the sections that matter.
@@ -167,8 +174,8 @@ impl<'a> Bitcode<'a> {
 
     /// The images and entries that host bitcode holds as initialised variables.
     /// `sections` names those whose contents count as images.
-    pub fn host_object(mut self, sections: &[&str]) -> Result<HostObject<'a>> {
-        let mut object = HostObject { producer: self.producer, ..HostObject::default() };
+    pub fn offload_data(mut self, sections: &[&str]) -> Result<OffloadData> {
+        let mut object = OffloadData::default();
         for module in std::mem::take(&mut self.modules) {
             self.scan_module(module, sections, &mut object)?;
         }
@@ -179,7 +186,7 @@ impl<'a> Bitcode<'a> {
         &self,
         mut module: Block<'a>,
         wanted: &[&str],
-        object: &mut HostObject<'a>,
+        object: &mut OffloadData,
     ) -> Result<()> {
         let info = &mut BlockInfo::default();
         let (mut sections, mut globals) = (Vec::new(), 0);
@@ -260,7 +267,7 @@ fn read_initializers<'a>(
     info: &mut BlockInfo,
     first_id: u64,
     mut wanted: HashMap<u64, Vec<Variable<'a>>>,
-    object: &mut HostObject<'a>,
+    object: &mut OffloadData,
 ) -> Result<()> {
     if wanted.is_empty() {
         return Ok(());
@@ -283,7 +290,7 @@ fn read_initializers<'a>(
                     _ => Vec::new(),
                 };
                 bytes.extend((kind == code::C_STRING).then_some(0));
-                object.offload_sections.push(bytes.into());
+                object.contents.push(bytes);
             }
             _ => {}
         }

@@ -32,7 +32,7 @@ impl<'a> HostObject<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         match Magic::of(bytes) {
             Magic::Elf | Magic::Coff => Self::from_sections(&object::File::parse(bytes)?),
-            Magic::Bitcode => Bitcode::parse(bytes)?.host_object(&[offload::SECTION]),
+            Magic::Bitcode => Self::from_bitcode(Bitcode::parse(bytes)?),
             Magic::OffloadBinary => {
                 Ok(Self { offload_sections: vec![bytes.into()], ..Self::default() })
             }
@@ -48,6 +48,13 @@ impl<'a> HostObject<'a> {
             || !self.entries.is_empty()
             || self.is_old_hip
             || self.is_registration
+    }
+
+    fn from_bitcode(bitcode: Bitcode) -> Result<Self> {
+        let producer = bitcode.producer;
+        let data = bitcode.offload_data(&[offload::SECTION])?;
+        let offload_sections = data.contents.into_iter().map(Cow::Owned).collect();
+        Ok(Self { offload_sections, entries: data.entries, producer, ..Self::default() })
     }
 
     fn from_sections(file: &object::File<'a>) -> Result<Self> {

@@ -17,6 +17,7 @@ pub mod offload;
 pub mod response;
 pub mod script;
 pub mod spirv;
+mod symbol;
 pub mod symbols;
 
 /// What is wrong with some bytes. The caller knows, and adds, where they came from.

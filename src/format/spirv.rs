@@ -8,7 +8,7 @@
 //! OpDecorate (71)    target, LinkageAttributes (41), name..., 0 export | 1 import | 2 once
 //! ```
 
-use super::symbols::{Binding, Symbol};
+use super::symbol::{Binding, Symbol};
 use super::{Cursor, Result, c_string, malformed, slice};
 use std::collections::HashSet;
 
