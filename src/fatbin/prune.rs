@@ -122,7 +122,7 @@ impl<'a> Pruner<'a> {
             if new.len() == 0 { section.discard() } else { section.data = new.to_vec().into() }
         }
         editor.fit_symbols();
-        Ok(Rope::from_pieces(editor.finish(None).0, |bytes| file.share(bytes)))
+        Ok(Rope::from_pieces(editor.finish(), |bytes| file.share(bytes)))
     }
 
     fn linked(&self, file: &Blob) -> Result<Rope> {

@@ -224,7 +224,7 @@ impl<'a> Survey<'a> {
     }
 
     fn nvidia(&mut self, bytes: &'a [u8]) -> Result<usize> {
-        let (entries, length) = nvidia::parse(bytes).or_malformed()?;
+        let nvidia::Fatbinary { entries, size: length } = nvidia::parse(bytes).or_malformed()?;
         for entry in entries {
             self.add(
                 Label { kind: "cuda", triple: nvidia::TRIPLE, arch: &entry.arch },

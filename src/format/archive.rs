@@ -124,9 +124,15 @@ pub struct NewMember<'a> {
     pub symbols: Vec<&'a [u8]>,
 }
 
-/// The start of an archive, and the header that precedes each member's bytes. The caller pads
-/// each member to an even size.
-pub fn encode(members: &[NewMember]) -> Result<(Vec<u8>, Vec<Vec<u8>>)> {
+/// All of an archive but its members' bytes, which the caller pads to an even size.
+pub struct ArchiveFrame {
+    /// The magic, the symbol index and the long names.
+    pub start: Vec<u8>,
+    /// The header that precedes each member's bytes.
+    pub headers: Vec<Vec<u8>>,
+}
+
+pub fn encode(members: &[NewMember]) -> Result<ArchiveFrame> {
     let mut names = Vec::new();
     let mut headers = Vec::new();
     for member in members {
@@ -141,7 +147,7 @@ pub fn encode(members: &[NewMember]) -> Result<(Vec<u8>, Vec<Vec<u8>>)> {
     }
     let names = table(b"//", names)?;
     let start = [MAGIC, &index(members, names.len() as u64)?, &names].concat();
-    Ok((start, headers))
+    Ok(ArchiveFrame { start, headers })
 }
 
 fn index(members: &[NewMember], names_size: u64) -> Result<Vec<u8>> {

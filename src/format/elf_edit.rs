@@ -37,7 +37,17 @@ pub struct Editor<'a> {
 }
 
 /// Bytes of the result, and the offset at which they go. Zeros fill the gaps.
-pub type Extent<'a> = (u64, Cow<'a, [u8]>);
+pub struct Extent<'a> {
+    pub offset: u64,
+    pub bytes: Cow<'a, [u8]>,
+}
+
+/// An object that lacks the bytes of one section, which the caller streams.
+pub struct ObjectHead<'a> {
+    pub extents: Vec<Extent<'a>>,
+    /// Where the missing bytes go, which is past all extents.
+    pub tail_offset: u64,
+}
 
 impl Section<'_> {
     /// Leaves only an empty placeholder, which linkers drop.
@@ -123,9 +133,17 @@ impl<'a> Editor<'a> {
         self.sections[table].data = bytes.into();
     }
 
-    /// Lays the object out. The bytes of section `streamed` are left to the caller, who gives
-    /// their size and gets their offset, which is past all else.
-    pub fn finish(mut self, streamed: Option<(usize, u64)>) -> (Vec<Extent<'a>>, u64) {
+    /// Lays the object out.
+    pub fn finish(self) -> Vec<Extent<'a>> {
+        self.lay_out(None).extents
+    }
+
+    /// Lays the object out so that it ends with `size` bytes for the section at `index`.
+    pub fn finish_with_tail(self, index: usize, size: u64) -> ObjectHead<'a> {
+        self.lay_out(Some((index, size)))
+    }
+
+    fn lay_out(mut self, streamed: Option<(usize, u64)>) -> ObjectHead<'a> {
         let mut headers: Vec<_> =
             self.sections.iter().map(|s| s.original.header.to_vec()).collect();
         for (index, header) in headers.iter_mut().enumerate() {
@@ -144,7 +162,7 @@ impl<'a> Editor<'a> {
         // After the name and the type come words: flags, address, offset, size.
         let (flags_at, offset_at, size_at) = (8, 8 + 2 * word, 8 + 3 * word);
 
-        let mut pieces = vec![(0, Cow::Borrowed(self.header))];
+        let mut pieces = vec![Extent { offset: 0, bytes: Cow::Borrowed(self.header) }];
         let mut end = self.header.len() as u64;
         for (section, header) in self.sections.iter_mut().zip(&mut headers).skip(1) {
             header[4..8].copy_from_slice(&self.endian.write_u32(section.kind.0));
@@ -154,7 +172,7 @@ impl<'a> Editor<'a> {
             if section.kind != elf::SHT_NOBITS {
                 put(header, size_at, section.data.len() as u64);
                 end = offset + section.data.len() as u64;
-                pieces.push((offset, std::mem::take(&mut section.data)));
+                pieces.push(Extent { offset, bytes: std::mem::take(&mut section.data) });
             }
         }
         let table_at = end.next_multiple_of(8);
@@ -168,9 +186,9 @@ impl<'a> Editor<'a> {
             true => offset_of!(elf::FileHeader64<Endianness>, e_shoff),
             false => offset_of!(elf::FileHeader32<Endianness>, e_shoff),
         };
-        put(pieces[0].1.to_mut(), table_field, table_at);
-        pieces.push((table_at, headers.concat().into()));
-        (pieces, end)
+        put(pieces[0].bytes.to_mut(), table_field, table_at);
+        pieces.push(Extent { offset: table_at, bytes: headers.concat().into() });
+        ObjectHead { extents: pieces, tail_offset: end }
     }
 
     fn add_string(&mut self, table: usize, text: &[u8]) -> u32 {

@@ -28,8 +28,14 @@ pub struct FatbinEntry<'a> {
     pub payload: &'a [u8],
 }
 
-/// The entries of the fatbinary that `bytes` starts with, and its size.
-pub fn parse(bytes: &[u8]) -> Result<(Vec<FatbinEntry<'_>>, usize)> {
+pub struct Fatbinary<'a> {
+    pub entries: Vec<FatbinEntry<'a>>,
+    /// The size in bytes, with the header.
+    pub size: usize,
+}
+
+/// Reads the fatbinary that `bytes` starts with.
+pub fn parse(bytes: &[u8]) -> Result<Fatbinary<'_>> {
     let mut header = Cursor::new(bytes, "the NVIDIA fatbinary's header");
     header.take(4)?;
     let (version, header_size, size) = (header.u16()?, header.u16()?, header.u64()?);
@@ -56,7 +62,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<FatbinEntry<'_>>, usize)> {
         let arch = format!("sm_{number}{suffix}");
         entries.push(FatbinEntry { arch, is_ptx: kind == PTX, is_cubin: kind == CUBIN, payload });
     }
-    Ok((entries, total))
+    Ok(Fatbinary { entries, size: total })
 }
 
 pub fn cubin_arch(header: &super::elf::ElfHeader) -> String {

@@ -36,5 +36,5 @@ pub fn finish(path: &Path) -> Result<()> {
         };
         renamed("__start_").or_else(|| renamed("__stop_"))
     });
-    Rope::from_pieces(editor.finish(None).0, |bytes| file.share(bytes)).publish(path, rope::PLAIN)
+    Rope::from_pieces(editor.finish(), |bytes| file.share(bytes)).publish(path, rope::PLAIN)
 }

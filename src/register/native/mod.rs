@@ -9,7 +9,7 @@ use crate::format::elf_edit::Editor;
 use crate::format::offload;
 use crate::sys::rope::Rope;
 use crate::target::Triple;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use code::{Code, Isa, Referent, START_CELL, STOP_CELL};
 use object::write::{Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
@@ -50,10 +50,10 @@ fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     let editor = Editor::parse(&head)?;
     let index =
         editor.sections.iter().position(|section| section.name == module.image.section.as_bytes());
-    let (pieces, image_offset) =
-        editor.finish(index.map(|index| (index, module.image.contents.len())));
-    let mut file = Rope::from_pieces(pieces, |bytes| bytes.to_vec().into());
-    file.pad_to(image_offset);
+    let index = index.context("the registration object lacks its image section")?;
+    let head = editor.finish_with_tail(index, module.image.contents.len());
+    let mut file = Rope::from_pieces(head.extents, |bytes| bytes.to_vec().into());
+    file.pad_to(head.tail_offset);
     file.append(module.image.contents);
     Ok(file)
 }
