@@ -67,5 +67,5 @@ pub fn script_files(text: &[u8]) -> Option<Vec<Vec<u8>>> {
 
 /// What is left of a wrapper's command line for the host linker.
 pub fn forwarded(args: Vec<OsString>) -> Option<Vec<OsString>> {
-    Some(Invocation::parse(Role::Wrapper, args).ok()?.line.args)
+    Some(Invocation::parse(Role::Wrapper, args, &Default::default()).ok()?.line.args)
 }

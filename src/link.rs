@@ -8,32 +8,42 @@ use crate::explain::Explanation;
 use crate::host::HostLink;
 use crate::inputs::Inputs;
 use crate::select::{self, select};
+use crate::sys::environment::Environment;
 use crate::sys::report::{self, Hazards};
 use crate::sys::runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
+use crate::toolchain::Clang;
 use anyhow::Result;
 use stages::Stages;
 use std::mem::ManuallyDrop;
 
-pub fn link(invocation: &Invocation, scheduler: &Scheduler, trace: &Trace) -> Result<()> {
+pub fn link(
+    invocation: &Invocation,
+    environment: &Environment,
+    scheduler: &Scheduler,
+    trace: &Trace,
+) -> Result<()> {
     let Invocation { options, line, .. } = invocation;
-    let host = (!options.emit_fatbin_only).then(|| HostLink::new(invocation)).transpose()?;
+    let host =
+        (!options.emit_fatbin_only).then(|| HostLink::new(invocation, environment)).transpose()?;
     let (host, hazards) = (host.as_ref(), &Hazards::new(options.strict));
     let linker = host.map(|host| &host.linker);
 
     if let Some(host) = host.filter(|host| host.is_all_there_is_to_do(None)) {
-        return step_aside(invocation, host, trace);
+        return step_aside(invocation, environment, host, trace);
     }
     // The process is about to end, which unmaps thousands of files faster than we could.
     let inputs =
         &ManuallyDrop::new(trace.stage("find inputs", || Inputs::find(line, linker, scheduler))?);
     if let Some(host) = host.filter(|host| host.is_all_there_is_to_do(Some(inputs))) {
-        return step_aside(invocation, host, trace);
+        return step_aside(invocation, environment, host, trace);
     }
     inputs.blame_changes(|| {
-        let selection = &trace.stage("select", || select(invocation, inputs, linker, scheduler))?;
-        let stages = Stages::new(invocation, inputs, selection, scheduler, trace)?;
+        let selection = &trace.stage("select", || {
+            select(invocation, inputs, linker, caller_version(environment), scheduler)
+        })?;
+        let stages = Stages::new(invocation, environment, inputs, selection, scheduler, trace)?;
         stages.check_preconditions(host)?;
         select::report_hazards(selection, inputs, options, hazards);
         hazards.check()?;
@@ -54,27 +64,44 @@ pub fn link(invocation: &Invocation, scheduler: &Scheduler, trace: &Trace) -> Re
 }
 
 /// What [`link`] would do.
-pub fn explain(invocation: &Invocation, scheduler: &Scheduler) -> Result<Explanation> {
-    let (trace, linker) = (Trace::start(), HostLink::new(invocation).ok().map(|host| host.linker));
+pub fn explain(
+    invocation: &Invocation,
+    environment: &Environment,
+    scheduler: &Scheduler,
+) -> Result<Explanation> {
+    let (trace, linker) =
+        (Trace::start(), HostLink::new(invocation, environment).ok().map(|host| host.linker));
     let inputs = &Inputs::find(&invocation.line, linker.as_ref(), scheduler)?;
     inputs.first_problem().iter().for_each(report::warning);
-    let selection = &select(invocation, inputs, linker.as_ref(), scheduler)?;
+    let selection =
+        &select(invocation, inputs, linker.as_ref(), caller_version(environment), scheduler)?;
     select::report_hazards(selection, inputs, &invocation.options, &Hazards::new(false));
-    let stages = Stages::new(invocation, inputs, selection, scheduler, &trace)?;
+    let stages = Stages::new(invocation, environment, inputs, selection, scheduler, &trace)?;
     let plan = &stages.plan(linker.as_ref())?;
     let cache_uses = plan.jobs.iter().map(|job| stages.workshop().foresee(job)).collect();
     Ok(Explanation::new(inputs, selection, plan, cache_uses))
 }
 
+fn caller_version(environment: &Environment) -> Option<u32> {
+    Clang::caller(environment)?.major
+}
+
 /// Replaces this process by the host linker, unless there is something to do after it.
-fn step_aside(invocation: &Invocation, host: &HostLink, trace: &Trace) -> Result<()> {
+fn step_aside(
+    invocation: &Invocation,
+    environment: &Environment,
+    host: &HostLink,
+    trace: &Trace,
+) -> Result<()> {
     let (options, command) = (&invocation.options, &host.plain_command());
     if command.is_long() || options.time_trace.is_some() {
-        let scratch = stages::scratch(invocation)?;
-        return trace.stage("host link", || stages::runner_for(options, &scratch).run(command));
+        let scratch = stages::scratch(invocation, environment)?;
+        return trace.stage("host link", || {
+            stages::runner_for(options, environment, &scratch).run(command)
+        });
     }
     if options.verbose || options.dry_run {
         report::raw(&command.line());
     }
-    if options.dry_run { Ok(()) } else { Err(runner::exec(command)) }
+    if options.dry_run { Ok(()) } else { Err(runner::exec(command, environment)) }
 }

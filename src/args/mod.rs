@@ -13,6 +13,7 @@ pub use options::{ArchiveRule, ExplainFormat, Options};
 pub use table::{from_environment, help};
 
 use crate::format::response;
+use crate::sys::environment::Environment;
 use crate::sys::{file_name, path_from};
 use anyhow::{Context, Result, bail};
 use std::ffi::OsString;
@@ -39,12 +40,12 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn parse(role: Role, args: Vec<OsString>) -> Result<Self> {
+    pub fn parse(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<Self> {
         let words = expand_response_files(&args)?;
         let is_for_wrapper =
             words.iter().any(|word| word.as_bytes().starts_with(b"--linker-path="));
         let role = if is_for_wrapper { Role::Wrapper } else { role };
-        let mut options = table::from_environment()?;
+        let mut options = table::from_environment(environment)?;
         let (count, mut forwarded) = (words.len(), Vec::with_capacity(words.len()));
         let mut words = words.into_iter();
         while let Some(word) = words.next() {
@@ -57,7 +58,16 @@ impl Invocation {
             }
         }
         let untouched = (forwarded.len() == count).then_some(args);
-        let line = CommandLine::parse(forwarded, syntax(&options));
+        let mut line = CommandLine::parse(forwarded, syntax(&options));
+        if line.syntax == Syntax::Coff {
+            // `link.exe` searches the directories in `LIB` after those of `/libpath`.
+            let list = environment.variable("LIB").unwrap_or_default();
+            for directory in list.as_bytes().split(|&byte| byte == b';') {
+                if !directory.is_empty() {
+                    line.search_dirs.push(path_from(directory).into());
+                }
+            }
+        }
         if role == Role::Wrapper {
             options.llvm_options.extend(line.llvm_options.iter().cloned());
         }

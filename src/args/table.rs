@@ -2,7 +2,8 @@
 
 use super::options::{ArchiveRule, BitcodeLibrary, ExplainFormat, Options};
 use crate::format::response;
-use crate::sys::{joined, variable};
+use crate::sys::environment::Environment;
+use crate::sys::joined;
 use crate::target::{Arch, OffloadKind, Triple};
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
@@ -121,11 +122,11 @@ const TABLE: &[Row] = &[
 ];
 
 /// The options that the variables set, for the command line to override.
-pub fn from_environment() -> Result<Options> {
+pub fn from_environment(environment: &Environment) -> Result<Options> {
     let mut options = Options::default();
     for (_, name, _, action) in TABLE.iter().filter(|row| !row.1.is_empty()) {
-        if let Some(value) = variable(name) {
-            action.run(&mut options, &value).with_context(|| format!("invalid {name}"))?;
+        if let Some(value) = environment.variable(name) {
+            action.run(&mut options, value).with_context(|| format!("invalid {name}"))?;
         }
     }
     Ok(options)

@@ -2,7 +2,8 @@
 
 use crate::format::elf::Dynamic;
 use crate::sys::blob::{Blob, FileIdentity};
-use crate::sys::{directories_in, path_from};
+use crate::sys::environment::Environment;
+use crate::sys::path_from;
 use crate::target::Triple;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ impl KeyBuilder {
     }
 
     /// Adds the identity of a program and of the LLVM or binutils libraries that it loads.
-    pub fn tool(&mut self, program: &Path) -> Result<&mut Self> {
+    pub fn tool(&mut self, program: &Path, environment: &Environment) -> Result<&mut Self> {
         let bytes = Blob::open(program)?;
         if bytes.len() <= MAX_HASHED_TOOL {
             self.bytes(&bytes);
@@ -44,8 +45,9 @@ impl KeyBuilder {
             .iter()
             .filter(|name| TOOL_LIBRARIES.iter().any(|l| name.starts_with(l.as_bytes())))
         {
-            let mut candidates =
-                library_directories(program).into_iter().map(|d| d.join(path_from(name)));
+            let mut candidates = library_directories(program, environment)
+                .into_iter()
+                .map(|d| d.join(path_from(name)));
             self.identity(&candidates.find(|library| library.exists()).unwrap_or_default());
         }
         Ok(self)
@@ -61,11 +63,11 @@ impl KeyBuilder {
     }
 }
 
-fn library_directories(program: &Path) -> Vec<PathBuf> {
+fn library_directories(program: &Path, environment: &Environment) -> Vec<PathBuf> {
     let real = program.canonicalize().unwrap_or_default();
     let prefix = real.ancestors().nth(2).unwrap_or(Path::new("/usr"));
     let system = Path::new("/usr/lib").join(Triple::native().canonical());
     let usual =
         [prefix.join("lib"), prefix.join("lib64"), system, "/usr/lib64".into(), "/usr/lib".into()];
-    directories_in("LD_LIBRARY_PATH").into_iter().chain(usual).collect()
+    environment.directories_in("LD_LIBRARY_PATH").into_iter().chain(usual).collect()
 }

@@ -2,6 +2,7 @@ use crate::container::hip::Compression;
 use crate::fatbin::{Bundle, size_prefixed};
 use crate::format::{Magic, spirv};
 use crate::sys::blob::Blob;
+use crate::sys::environment::Environment;
 use crate::sys::rope::{self, Rope};
 use crate::sys::{path_from, signals};
 use anyhow::{Context, Result, bail, ensure};
@@ -35,10 +36,10 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, environment: &Environment) -> Result<()> {
         signals::watch()?;
         let contents = match &self.inputs[..] {
-            _ if !self.size_prefixed => self.bundle()?,
+            _ if !self.size_prefixed => self.bundle(environment)?,
             [module] => Rope::from(
                 size_prefixed(&Blob::open(module)?)
                     .with_context(|| module.display().to_string())?,
@@ -48,7 +49,7 @@ impl Args {
         contents.publish(&self.output, rope::PLAIN)
     }
 
-    fn bundle(&self) -> Result<Rope> {
+    fn bundle(&self, environment: &Environment) -> Result<Rope> {
         let mut bundle = Bundle::new();
         for input in &self.inputs {
             let (arch, path) = match input.as_os_str().as_bytes().split_once_str("=") {
@@ -61,7 +62,7 @@ impl Args {
             ensure!(bundle.remove(arch.trim()) > 0, "the bundle has no image for {arch}");
         }
         if self.compress {
-            let version = crate::args::from_environment()?.compressed_version;
+            let version = crate::args::from_environment(environment)?.compressed_version;
             bundle.compress_as(Compression { level: self.compression_level, version });
         }
         Ok(bundle.to_rope()?)

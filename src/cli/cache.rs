@@ -1,5 +1,6 @@
 use super::{print, size};
 use crate::cache::{Cache, FORMAT_VERSION, parse_size};
+use crate::sys::environment::Environment;
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
@@ -26,8 +27,8 @@ enum Action {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let options = crate::args::from_environment()?;
+    pub fn run(self, environment: &Environment) -> Result<()> {
+        let options = crate::args::from_environment(environment)?;
         let directory = self
             .dir
             .or(options.cache_dir)

@@ -1,3 +1,4 @@
+use crate::sys::environment::Environment;
 use crate::sys::report::list_all;
 use crate::toolchain::{Clang, Cuda, Linker, Llvm};
 use anyhow::Result;
@@ -27,10 +28,13 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let (mut chosen, cuda) =
-            (crate::args::from_environment()?.llvm_bin, Cuda::new(self.cuda_path));
-        let linker = |name: &str| Linker::search(name, None).ok().map(|linker| linker.path);
+    pub fn run(self, environment: &Environment) -> Result<()> {
+        let (mut chosen, cuda) = (
+            crate::args::from_environment(environment)?.llvm_bin,
+            Cuda::new(environment, self.cuda_path),
+        );
+        let linker =
+            |name: &str| Linker::search(environment, name, None).ok().map(|linker| linker.path);
         let mut text = format!("offlink {}\n", env!("CARGO_PKG_VERSION"));
         let mut section = |title: &str, names: &[&str], find: &dyn Fn(&str) -> Option<PathBuf>| {
             let place =
@@ -45,14 +49,14 @@ impl Args {
             let wrong = wrong.display();
             writeln!(text, "\nOFFLINK_LLVM_BIN names {wrong}, which is not a directory.")?;
         }
-        let installations = Llvm::new(chosen, None, None).installations();
+        let installations = Llvm::new(environment, chosen, None, None).installations();
         if installations.is_empty() {
             text +=
                 "\nNo LLVM was found. Install clang and lld 19 to 23, or set OFFLINK_LLVM_BIN.\n";
         }
         for directory in installations {
             let major = Clang::in_directory(&directory).major;
-            let llvm = Llvm::new(Some(directory.clone()), None, major);
+            let llvm = Llvm::new(environment, Some(directory.clone()), None, major);
             let is_found = |name: &str| match name {
                 "ld" => linker(name).is_some(),
                 "spirv-link" | "llvm-spirv" => llvm.companion(name, "").is_ok(),

@@ -1,4 +1,5 @@
 use crate::args::{ExplainFormat, Invocation, Role};
+use crate::sys::environment::Environment;
 use crate::sys::scheduler::Scheduler;
 use anyhow::Result;
 use std::ffi::OsString;
@@ -22,10 +23,11 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let scheduler = Scheduler::from_environment();
+    pub fn run(self, environment: &Environment) -> Result<()> {
+        let scheduler = Scheduler::from_environment(environment);
         let explanation = crate::link::explain(
-            &Invocation::parse(Role::Linker("ld".into()), self.args)?,
+            &Invocation::parse(Role::Linker("ld".into()), self.args, environment)?,
+            environment,
             &scheduler,
         )?;
         super::print(explanation.render(if self.json {

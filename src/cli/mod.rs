@@ -15,6 +15,7 @@ mod shim;
 
 use crate::args::{self, Invocation, Role};
 use crate::sys::command::ToolFailure;
+use crate::sys::environment::Environment;
 use crate::sys::report::{self, Reported};
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
@@ -56,29 +57,30 @@ pub fn main() -> ExitCode {
     signals::survive_truncated_inputs();
     let mut args = std::env::args_os();
     let program = args.next().unwrap_or_default();
-    let result = dispatch(&file_name(Path::new(&program)), args.collect());
+    let result = dispatch(&file_name(Path::new(&program)), args.collect(), &Environment::read());
     signals::die_if_received();
     result.map_or_else(|error| explain_failure(&error).into(), |()| ExitCode::SUCCESS)
 }
 
-fn dispatch(name: &str, args: Vec<OsString>) -> Result<()> {
+fn dispatch(name: &str, args: Vec<OsString>, environment: &Environment) -> Result<()> {
     let is_about_us = match &args[..] {
         [only] => ["--help", "-h", "--help-hidden", "--version"].iter().any(|word| only == word),
         args => args.is_empty(),
     };
     let is_linker = name.rsplit('-').any(|part| part == "ld" || part.starts_with("ld."));
     if PACKAGERS.iter().any(|packager| name.contains(packager)) {
-        subcommand([vec!["pack".into()], pack::as_llvm_reads(&args)?].concat())
+        subcommand([vec!["pack".into()], pack::as_llvm_reads(&args)?].concat(), environment)
     } else if name.contains(WRAPPER) && !is_about_us {
-        link(Role::Wrapper, args)
+        link(Role::Wrapper, args, environment)
     } else if !is_linker && (is_about_us || looks_like_subcommand(&args[0])) {
         subcommand(
             args.into_iter()
                 .map(|arg| if arg == "--help-hidden" { "--help".into() } else { arg })
                 .collect(),
+            environment,
         )
     } else {
-        link(Role::Linker(name.into()), args)
+        link(Role::Linker(name.into()), args, environment)
     }
 }
 
@@ -89,9 +91,9 @@ fn looks_like_subcommand(word: &OsString) -> bool {
     is_word && (!Path::new(word).is_file() || command().find_subcommand(word).is_some())
 }
 
-fn link(role: Role, args: Vec<OsString>) -> Result<()> {
-    let scheduler = Scheduler::from_environment();
-    let invocation = Invocation::parse(role, args)?;
+fn link(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<()> {
+    let scheduler = Scheduler::from_environment(environment);
+    let invocation = Invocation::parse(role, args, environment)?;
     let options = &invocation.options;
     // A scheduler queues jobs itself, and this machine's cores are no limit to it.
     let scheduler = match options.jobs.or((!options.launcher.is_empty()).then_some(usize::MAX)) {
@@ -99,7 +101,7 @@ fn link(role: Role, args: Vec<OsString>) -> Result<()> {
         None => scheduler,
     };
     let trace = Trace::start();
-    let result = crate::link::link(&invocation, &scheduler, &trace);
+    let result = crate::link::link(&invocation, environment, &scheduler, &trace);
     match &options.time_trace {
         Some(path) => {
             let beside_output = joined(invocation.line.output(), ".time-trace");
@@ -110,7 +112,7 @@ fn link(role: Role, args: Vec<OsString>) -> Result<()> {
     }
 }
 
-fn subcommand(args: Vec<OsString>) -> Result<()> {
+fn subcommand(args: Vec<OsString>, environment: &Environment) -> Result<()> {
     let matches =
         command().try_get_matches_from([OsString::from("offlink")].into_iter().chain(args));
     let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
@@ -126,16 +128,16 @@ fn subcommand(args: Vec<OsString>) -> Result<()> {
         }
     };
     match cli {
-        Cli::Shim(args) => args.run(),
-        Cli::Run(args) => args.run(),
-        Cli::Doctor(args) => args.run(),
+        Cli::Shim(args) => args.run(environment),
+        Cli::Run(args) => args.run(environment),
+        Cli::Doctor(args) => args.run(environment),
         Cli::Inspect(args) => args.run(),
         Cli::Extract(args) => args.run(),
-        Cli::Pack(args) => args.run(),
-        Cli::Bundle(args) => args.run(),
+        Cli::Pack(args) => args.run(environment),
+        Cli::Bundle(args) => args.run(environment),
         Cli::Prune(args) => args.run(),
-        Cli::Explain(args) => args.run(),
-        Cli::Cache(args) => args.run(),
+        Cli::Explain(args) => args.run(environment),
+        Cli::Cache(args) => args.run(environment),
         Cli::Completions(args) => args.run(),
     }
 }

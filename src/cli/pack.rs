@@ -3,6 +3,7 @@ use crate::fatbin::Image;
 use crate::format::Magic;
 use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::sys::blob::Blob;
+use crate::sys::environment::Environment;
 use crate::sys::rope::{self, Rope};
 use crate::sys::{joined, path_from, signals};
 use crate::target::{LlvmVersion, OffloadKind};
@@ -42,9 +43,9 @@ pub fn as_llvm_reads(args: &[OsString]) -> Result<Vec<OsString>> {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, environment: &Environment) -> Result<()> {
         signals::watch()?;
-        let major = self.llvm_version.or_else(|| Clang::caller()?.major);
+        let major = self.llvm_version.or_else(|| Clang::caller(environment)?.major);
         let mut packed = Rope::default();
         for text in &self.image {
             let done =

@@ -1,4 +1,4 @@
-use crate::sys::directories_in;
+use crate::sys::environment::Environment;
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -14,10 +14,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let shim = super::shim::directory()?;
-        let others =
-            directories_in("COMPILER_PATH").into_iter().filter(|directory| *directory != shim);
+    pub fn run(self, environment: &Environment) -> Result<()> {
+        let shim = super::shim::directory(environment)?;
+        let others = environment
+            .directories_in("COMPILER_PATH")
+            .into_iter()
+            .filter(|directory| *directory != shim);
         let path = std::env::join_paths([shim.clone()].into_iter().chain(others))
             .with_context(|| format!("cannot put {} in COMPILER_PATH", shim.display()))?;
         let error = std::process::Command::new(&self.command[0])

@@ -1,5 +1,6 @@
 use super::{PACKAGERS, WRAPPER};
-use crate::sys::{joined, variable};
+use crate::sys::environment::Environment;
+use crate::sys::joined;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
@@ -21,16 +22,16 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, environment: &Environment) -> Result<()> {
         let directory = match self.directory {
             Some(directory) => fill(&std::path::absolute(directory)?, &program()?)?,
-            None => directory()?,
+            None => directory(environment)?,
         };
         super::print(joined(directory, "\n").as_bytes())
     }
 }
 
-pub fn directory() -> Result<PathBuf> {
+pub fn directory(environment: &Environment) -> Result<PathBuf> {
     let program = program()?;
     let installed = program.ancestors().nth(2).map(|prefix| prefix.join("libexec/offlink"));
     if let Some(installed) =
@@ -40,12 +41,14 @@ pub fn directory() -> Result<PathBuf> {
     }
     // One per executable, so that two builds of offlink do not take each other's.
     let name = format!("shim-{}", &blake3::hash(program.as_os_str().as_bytes()).to_hex()[..12]);
-    let cache = variable("XDG_CACHE_HOME")
+    let cache = environment
+        .variable("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let in_cache = cache.and_then(|cache| fill(&cache.join("offlink").join(&name), &program).ok());
     // Package builds often have no home directory.
-    in_cache.map_or_else(|| fill(&private_temporary_directory()?.join(&name), &program), Ok)
+    in_cache
+        .map_or_else(|| fill(&private_temporary_directory(environment)?.join(&name), &program), Ok)
 }
 
 fn program() -> Result<PathBuf> {
@@ -79,9 +82,9 @@ fn fill(directory: &Path, program: &Path) -> Result<PathBuf> {
     Ok(directory.into())
 }
 
-fn private_temporary_directory() -> Result<PathBuf> {
+fn private_temporary_directory(environment: &Environment) -> Result<PathBuf> {
     let user = rustix::process::getuid().as_raw();
-    let directory = std::env::temp_dir().join(format!("offlink-shims-{user}"));
+    let directory = environment.temporary_directory().join(format!("offlink-shims-{user}"));
     match DirBuilder::new().mode(0o700).create(&directory) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
             bail!("cannot make {}: {error}", directory.display())

@@ -5,7 +5,7 @@ use crate::cache::{Key, KeyBuilder};
 use crate::format::elf::Dynamic;
 use crate::plan::{Job, Reads};
 use crate::sys::blob::Blob;
-use crate::sys::variable;
+use crate::sys::environment::Environment;
 use anyhow::{Result, bail};
 use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
@@ -15,8 +15,8 @@ use std::path::PathBuf;
 const VARIABLES: [&str; 5] =
     ["LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "LLD_REPRODUCE", "LLD_VERSION"];
 
-pub fn of_job(job: &Job) -> Result<Key> {
-    let mut key = of_recipe(job, "device link")?;
+pub fn of_job(job: &Job, environment: &Environment) -> Result<Key> {
+    let mut key = of_recipe(job, "device link", environment)?;
     for file in &job.files {
         key.bytes(&file.members.len().to_le_bytes());
         for member in &file.members {
@@ -30,11 +30,11 @@ pub fn of_job(job: &Job) -> Result<Key> {
 }
 
 /// The part of the key that stays the same while sources are edited.
-pub fn of_recipe(job: &Job, purpose: &str) -> Result<KeyBuilder> {
+pub fn of_recipe(job: &Job, purpose: &str, environment: &Environment) -> Result<KeyBuilder> {
     let files = files_read(job)?;
     let mut key = KeyBuilder::new(purpose);
     for name in VARIABLES {
-        key.bytes(variable(name).unwrap_or_default().as_bytes());
+        key.bytes(environment.variable(name).unwrap_or_default().as_bytes());
     }
     let indirect = match &job.reads {
         Reads::Known { tools, .. } => &tools[..],
@@ -43,7 +43,7 @@ pub fn of_recipe(job: &Job, purpose: &str) -> Result<KeyBuilder> {
     for tool in
         job.commands.iter().map(|command| &command.program).chain(indirect).chain(&job.converter)
     {
-        key.tool(tool)?;
+        key.tool(tool, environment)?;
     }
     for command in &job.commands {
         key.bytes(b"command");

@@ -96,7 +96,7 @@ impl Workshop<'_> {
 
     fn key(&self, job: &Job) -> Result<(&Cache, Key), CacheUse> {
         let cache = self.cache.as_ref().ok_or(CacheUse::Off)?;
-        Ok((cache, key::of_job(job).map_err(CacheUse::unusable)?))
+        Ok((cache, key::of_job(job, self.runner.environment).map_err(CacheUse::unusable)?))
     }
 
     fn run_job(&self, job: &Job, threads: usize) -> Outcome {
@@ -112,9 +112,13 @@ impl Workshop<'_> {
         let cache_use = match (key, &image) {
             (Err(unused), _) => unused,
             // A file that changed meanwhile would leave the image under a key that it does not have.
-            (Ok((cache, key)), Ok(image)) if key::of_job(job).is_ok_and(|now| now == key) => cache
-                .put(key, &transcript.encode(), &image.clone().into())
-                .map_or_else(CacheUse::unusable, |()| CacheUse::Miss),
+            (Ok((cache, key)), Ok(image))
+                if key::of_job(job, self.runner.environment).is_ok_and(|now| now == key) =>
+            {
+                cache
+                    .put(key, &transcript.encode(), &image.clone().into())
+                    .map_or_else(CacheUse::unusable, |()| CacheUse::Miss)
+            }
             _ => CacheUse::Miss,
         };
         Outcome { image, transcript, cache_use }
@@ -135,7 +139,7 @@ impl Workshop<'_> {
             .cache
             .as_ref()
             .filter(|_| !self.runner.dry_run)
-            .and_then(|cache| thin::restore(job, cache));
+            .and_then(|cache| thin::restore(job, cache, self.runner.environment));
         let mut last = last.clone();
         // A scheduler decides for itself how much of its machine a job gets.
         if job.ends_in_lld && self.runner.launcher.is_empty() && !self.runner.dry_run {

@@ -57,7 +57,12 @@ struct Converter<'a> {
 
 impl<'a> Converter<'a> {
     fn new(opt: &'a Path, job: &'a Job, workshop: &'a Workshop) -> Result<Self> {
-        Ok(Self { opt, key: KeyBuilder::new("ThinLTO summary").tool(opt)?.clone(), job, workshop })
+        Ok(Self {
+            opt,
+            key: KeyBuilder::new("ThinLTO summary").tool(opt, workshop.runner.environment)?.clone(),
+            job,
+            workshop,
+        })
     }
 
     fn convert_all(&self, members: &[Member], threads: usize) -> Result<Vec<Blob>> {

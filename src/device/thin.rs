@@ -8,6 +8,7 @@ use crate::cache::{Cache, Key};
 use crate::format::archive::{self, NewMember, Place};
 use crate::plan::Job;
 use crate::sys::blob::Blob;
+use crate::sys::environment::Environment;
 use crate::sys::rope::Rope;
 use crate::sys::{file_name, path_from};
 use std::fs::{self, File, FileTimes};
@@ -25,10 +26,14 @@ pub struct Restored<'a> {
     modules: usize,
 }
 
-pub fn restore<'a>(job: &'a Job, cache: &'a Cache) -> Option<Restored<'a>> {
+pub fn restore<'a>(
+    job: &'a Job,
+    cache: &'a Cache,
+    environment: &Environment,
+) -> Option<Restored<'a>> {
     let directory = job.thin_cache.as_deref()?;
     // The stem has the output's name, which keeps the programs of a build apart.
-    let key = key::of_recipe(job, "ThinLTO modules")
+    let key = key::of_recipe(job, "ThinLTO modules", environment)
         .ok()?
         .bytes(file_name(&job.stem).as_bytes())
         .finish();

@@ -6,7 +6,8 @@ use crate::format::bitcode::Bitcode;
 use crate::format::{Magic, identify};
 use crate::plan::SpirvRoute;
 use crate::sys::command::Command;
-use crate::sys::{file_name, variable};
+use crate::sys::environment::Environment;
+use crate::sys::file_name;
 use crate::target::{Arch, Family, LlvmVersion};
 use crate::toolchain::{Llvm, MissingTool};
 use std::path::PathBuf;
@@ -51,8 +52,10 @@ impl Tools {
             ));
         }
         let attributes = arch.attributes().join(",");
-        let command = (Command::new(self.llvm(objects).0.tool("ld.lld").map_err(missing)?)
-            .arg("-shared"))
+        let command = (Command::new(
+            self.llvm(&Environment::read(), objects).0.tool("ld.lld").map_err(missing)?,
+        )
+        .arg("-shared"))
         .args((!self.allow_undefined).then_some("--no-undefined"))
         .arg(format!("-plugin-opt=mcpu={}", arch.processor()))
         .args((!attributes.is_empty()).then(|| format!("-plugin-opt=-mattr={attributes}")));
@@ -72,7 +75,8 @@ impl Tools {
         else {
             return Err(Error::Unsupported("this is not bitcode for a SPIR-V triple".into()));
         };
-        let (llvm, llvm_version) = self.llvm(&[bitcode]);
+        let environment = Environment::read();
+        let (llvm, llvm_version) = self.llvm(&environment, &[bitcode]);
         let route = SpirvRoute::best_in(llvm_version);
         let command = |route: SpirvRoute| route.command(&llvm, &triple, llvm_version);
         run(
@@ -83,15 +87,20 @@ impl Tools {
         )
     }
 
-    fn llvm(&self, inputs: &[&[u8]]) -> (Llvm, LlvmVersion) {
+    fn llvm<'a>(&self, environment: &'a Environment, inputs: &[&[u8]]) -> (Llvm<'a>, LlvmVersion) {
         let producer = |bytes: &&[u8]| match Bitcode::parse(bytes) {
             Ok(bitcode) => bitcode.producer,
             Err(_) => crate::format::host::HostObject::parse(bytes).ok()?.producer,
         };
         let producer = inputs.iter().filter_map(producer).max();
-        let chosen =
-            self.llvm_bin.clone().or_else(|| variable("OFFLINK_LLVM_BIN").map(PathBuf::from));
-        (Llvm::new(chosen, None, producer), producer.map_or(LlvmVersion::DEFAULT, LlvmVersion))
+        let chosen = self
+            .llvm_bin
+            .clone()
+            .or_else(|| environment.variable("OFFLINK_LLVM_BIN").map(PathBuf::from));
+        (
+            Llvm::new(environment, chosen, None, producer),
+            producer.map_or(LlvmVersion::DEFAULT, LlvmVersion),
+        )
     }
 }
 
@@ -124,7 +133,7 @@ fn run(mut command: Command, inputs: &[&[u8]]) -> Result<Vec<u8>> {
     }
     // Bare names keep the directory out of the messages.
     let command = command.output("output".as_ref());
-    let output = command.to_process().current_dir(directory.path()).output()?;
+    let output = command.to_process(&Environment::read()).current_dir(directory.path()).output()?;
     let failed = |description| Error::ToolFailed {
         description,
         messages: String::from_utf8_lossy(&output.stderr).into(),

@@ -11,6 +11,7 @@ use crate::package::Package;
 use crate::register::NAME_MARK;
 use crate::sys::blob::FileIdentity;
 use crate::sys::command::{Command, ResponseStyle};
+use crate::sys::environment::Environment;
 use crate::sys::report::Hazards;
 use crate::sys::rope::Rope;
 use crate::sys::runner::Runner;
@@ -30,12 +31,12 @@ pub struct HostLink<'a> {
 }
 
 impl<'a> HostLink<'a> {
-    pub fn new(invocation: &'a Invocation) -> Result<Self> {
+    pub fn new(invocation: &'a Invocation, environment: &Environment) -> Result<Self> {
         let Invocation { role, options, line, .. } = invocation;
         let host = options.host_triple.clone().or_else(|| line.emulated_host());
         let linker = match (role, &options.linker_path) {
-            (_, Some(path)) => Linker::named(path, host.as_ref())?,
-            (Role::Linker(name), None) => Linker::behind(name, host.as_ref())?,
+            (_, Some(path)) => Linker::named(environment, path, host.as_ref())?,
+            (Role::Linker(name), None) => Linker::behind(environment, name, host.as_ref())?,
             (Role::Wrapper, None) => bail!("no host linker is named; pass --linker-path=PATH"),
         };
         Ok(Self { invocation, linker })

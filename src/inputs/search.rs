@@ -2,7 +2,7 @@
 
 use crate::args::{CommandLine, Syntax};
 use crate::format::script::{self, ScriptCommand};
-use crate::sys::{joined, path_from, variable};
+use crate::sys::{joined, path_from};
 use crate::toolchain::Linker;
 use std::cell::OnceCell;
 use std::ffi::OsStr;
@@ -22,12 +22,6 @@ impl<'a> SearchPath<'a> {
         let mut search = Self { line, linker, directories: Vec::new(), defaults: OnceCell::new() };
         // Every -L counts for every -l, wherever it stands.
         line.search_dirs.iter().for_each(|directory| search.add(directory));
-        if line.syntax == Syntax::Coff {
-            let list = variable("LIB").unwrap_or_default();
-            list.as_bytes()
-                .split(|&byte| byte == b';')
-                .for_each(|entry| search.add(path_from(entry)));
-        }
         search
     }
 

@@ -10,6 +10,7 @@ use crate::package::{Package, Packager};
 use crate::plan::{self, Plan};
 use crate::register::{Host, Registrar};
 use crate::select::Selection;
+use crate::sys::environment::Environment;
 use crate::sys::report::Hazards;
 use crate::sys::runner::Runner;
 use crate::sys::scheduler::Scheduler;
@@ -26,7 +27,8 @@ pub struct Stages<'a> {
     inputs: &'a Inputs,
     selection: &'a Selection<'a>,
     host: Triple,
-    toolchain: Toolchain,
+    toolchain: Toolchain<'a>,
+    environment: &'a Environment,
     scratch: Scratch,
     scheduler: &'a Scheduler,
     trace: &'a Trace,
@@ -35,16 +37,32 @@ pub struct Stages<'a> {
 impl<'a> Stages<'a> {
     pub fn new(
         invocation: &'a Invocation,
+        environment: &'a Environment,
         inputs: &'a Inputs,
         selection: &'a Selection,
         scheduler: &'a Scheduler,
         trace: &'a Trace,
     ) -> Result<Self> {
         let options = &invocation.options;
-        let llvm = Llvm::new(options.llvm_bin.clone(), Clang::caller(), selection.producer);
-        let toolchain = Toolchain { llvm, cuda: Cuda::new(options.cuda_path.clone()) };
-        let (host, scratch) = (host::triple(invocation, inputs), scratch(invocation)?);
-        Ok(Self { invocation, inputs, selection, host, toolchain, scratch, scheduler, trace })
+        let llvm = Llvm::new(
+            environment,
+            options.llvm_bin.clone(),
+            Clang::caller(environment),
+            selection.producer,
+        );
+        let toolchain = Toolchain { llvm, cuda: Cuda::new(environment, options.cuda_path.clone()) };
+        let (host, scratch) = (host::triple(invocation, inputs), scratch(invocation, environment)?);
+        Ok(Self {
+            invocation,
+            environment,
+            inputs,
+            selection,
+            host,
+            toolchain,
+            scratch,
+            scheduler,
+            trace,
+        })
     }
 
     pub fn check_preconditions(&self, host_link: Option<&HostLink>) -> Result<()> {
@@ -61,6 +79,7 @@ impl<'a> Stages<'a> {
     pub fn plan(&self, host_linker: Option<&Linker>) -> Result<Plan> {
         let Self { invocation, inputs, selection, host, toolchain, scratch, scheduler, .. } = self;
         plan::plan(&plan::Context {
+            environment: self.environment,
             invocation,
             inputs,
             selection,
@@ -122,7 +141,7 @@ impl<'a> Stages<'a> {
     }
 
     pub fn runner(&self) -> Runner<'_> {
-        runner_for(&self.invocation.options, &self.scratch)
+        runner_for(&self.invocation.options, self.environment, &self.scratch)
     }
 
     pub fn workshop(&self) -> Workshop<'_> {
@@ -172,7 +191,10 @@ impl<'a> Stages<'a> {
     }
 }
 
-pub fn scratch(Invocation { options, line, .. }: &Invocation) -> Result<Scratch> {
+pub fn scratch(
+    Invocation { options, line, .. }: &Invocation,
+    environment: &Environment,
+) -> Result<Scratch> {
     signals::watch()?;
     if !options.launcher.is_empty() {
         signals::allow_for_scheduler();
@@ -180,10 +202,23 @@ pub fn scratch(Invocation { options, line, .. }: &Invocation) -> Result<Scratch>
     if options.save_temps {
         Ok(Scratch::kept(line.output()))
     } else {
-        Scratch::new(options.scratch_dir.as_deref(), line.output())
+        Scratch::new(
+            options.scratch_dir.as_deref().unwrap_or(environment.temporary_directory()),
+            line.output(),
+        )
     }
 }
 
-pub fn runner_for<'a>(options: &Options, scratch: &'a Scratch) -> Runner<'a> {
-    Runner { scratch, dry_run: options.dry_run, verbose: options.verbose, launcher: &[] }
+pub fn runner_for<'a>(
+    options: &Options,
+    environment: &'a Environment,
+    scratch: &'a Scratch,
+) -> Runner<'a> {
+    Runner {
+        environment,
+        scratch,
+        dry_run: options.dry_run,
+        verbose: options.verbose,
+        launcher: &[],
+    }
 }

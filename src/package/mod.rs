@@ -38,7 +38,7 @@ pub struct Packager<'a> {
     pub options: &'a Options,
     pub llvm_version: LlvmVersion,
     pub offload_binary_version: u32,
-    pub cuda: &'a Cuda,
+    pub cuda: &'a Cuda<'a>,
     pub runner: Runner<'a>,
 }
 

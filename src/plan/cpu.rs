@@ -73,7 +73,7 @@ fn linker_for_objects(draft: &Draft) -> Option<Linker> {
     let may_borrow = draft.linker_args.is_empty() && is_faster_with_lld(draft);
     let lent = draft.context.host_linker.filter(|_| may_borrow).filter(is_lld);
     (lent.map(|linker| Linker::at(linker.path.clone())))
-        .or_else(|| Linker::search("ld", None).ok())
+        .or_else(|| Linker::search(draft.context.environment, "ld", None).ok())
         .or_else(|| draft.context.toolchain.llvm.tool("ld.lld").ok().map(Linker::at))
 }
 

@@ -17,6 +17,7 @@ use crate::inputs::{Inputs, ObjectId};
 use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::command::Command;
+use crate::sys::environment::Environment;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::scratch::Scratch;
 use crate::target::{Family, OffloadKind, Target};
@@ -96,7 +97,8 @@ pub struct Context<'a> {
     pub selection: &'a Selection<'a>,
     pub host: &'a crate::target::Triple,
     pub host_linker: Option<&'a Linker>,
-    pub toolchain: &'a Toolchain,
+    pub toolchain: &'a Toolchain<'a>,
+    pub environment: &'a Environment,
     pub scratch: &'a Scratch,
     pub scheduler: &'a Scheduler,
 }

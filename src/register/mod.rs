@@ -37,7 +37,7 @@ pub struct Host<'a> {
 
 pub struct Registrar<'a> {
     pub host: Host<'a>,
-    pub llvm: &'a Llvm,
+    pub llvm: &'a Llvm<'a>,
     pub runner: Runner<'a>,
     /// Go through clang even where we could write the object.
     pub portable: bool,

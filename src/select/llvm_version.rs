@@ -3,7 +3,6 @@
 use super::{Group, LiveObjects};
 use crate::inputs::{Inputs, Object};
 use crate::target::LlvmVersion;
-use crate::toolchain::Clang;
 use anyhow::{Result, bail};
 
 /// The LLVM version whose layouts the registration must follow, and the newest producer.
@@ -11,6 +10,7 @@ pub fn agree(
     inputs: &Inputs,
     taken: &LiveObjects,
     groups: &[Group],
+    caller_version: Option<u32>,
 ) -> Result<(LlvmVersion, Option<u32>)> {
     let picks = || groups.iter().flat_map(|group| &group.images);
     let producer_of = |object: &Object| object.device.as_ref()?.producer;
@@ -38,7 +38,7 @@ pub fn agree(
     }
 
     let by_packager = picks().any(|pick| pick.image.version > 1).then_some(23);
-    let newest = producer.max(by_packager).or_else(|| Clang::caller()?.major);
+    let newest = producer.max(by_packager).or(caller_version);
     let newest = newest.map_or(LlvmVersion::DEFAULT, LlvmVersion);
     let llvm_version = match first {
         Some((layout, _)) if layout.shares_entry_section() => layout.max(newest),

@@ -66,6 +66,7 @@ pub fn select<'a>(
     invocation: &Invocation,
     inputs: &'a Inputs,
     linker: Option<&Linker>,
+    caller_version: Option<u32>,
     scheduler: &Scheduler,
 ) -> Result<Selection<'a>> {
     let taken =
@@ -79,7 +80,7 @@ pub fn select<'a>(
     for group in &mut groups {
         device_references::add_needed(group, inputs, &taken, scheduler)?;
     }
-    let (llvm_version, producer) = llvm_version::agree(inputs, &taken, &groups)?;
+    let (llvm_version, producer) = llvm_version::agree(inputs, &taken, &groups, caller_version)?;
     Ok(Selection { groups, live_objects: taken, llvm_version, producer })
 }
 

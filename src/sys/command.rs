@@ -1,5 +1,6 @@
 //! A command as plain data, and the ways in which one can fail.
 
+use super::environment::Environment;
 use super::file_name;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -76,12 +77,12 @@ impl Command {
         line
     }
 
-    pub fn to_process(&self) -> std::process::Command {
+    pub fn to_process(&self, environment: &Environment) -> std::process::Command {
         let mut process = std::process::Command::new(&self.program);
         process.args(&self.args);
         if let Some(directory) = &self.extra_path {
             let mut path = super::joined(directory, ":");
-            path.push(super::variable("PATH").unwrap_or_default());
+            path.push(environment.variable("PATH").unwrap_or_default());
             process.env("PATH", path);
         }
         process

@@ -2,6 +2,7 @@
 
 pub mod blob;
 pub mod command;
+pub mod environment;
 pub mod progress;
 pub mod report;
 pub mod rope;
@@ -30,14 +31,4 @@ pub fn joined(first: impl AsRef<OsStr>, second: impl AsRef<OsStr>) -> OsString {
     let mut word = first.as_ref().to_owned();
     word.push(second);
     word
-}
-
-/// A variable's value, where an empty one counts as none.
-pub fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
-}
-
-/// The directories in a variable such as `PATH`.
-pub fn directories_in(name: &str) -> Vec<std::path::PathBuf> {
-    variable(name).iter().flat_map(std::env::split_paths).collect()
 }

@@ -1,6 +1,7 @@
 //! Starts the commands of a link.
 
 use super::command::{Command, ResponseStyle};
+use super::environment::Environment;
 use super::rope::Rope;
 use super::scratch::Scratch;
 use super::{joined, report, signals};
@@ -13,6 +14,7 @@ use std::process::{Output, Stdio};
 
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
+    pub environment: &'a Environment,
     pub scratch: &'a Scratch,
     pub dry_run: bool,
     pub verbose: bool,
@@ -53,7 +55,7 @@ impl Runner<'_> {
         if self.dry_run {
             return Ok(None);
         }
-        let mut process = self.launched(self.shortened(command)?).to_process();
+        let mut process = self.launched(self.shortened(command)?).to_process(self.environment);
         // The tool's own temporaries then go when ours do.
         process.envs(self.scratch.for_children().map(|directory| ("TMPDIR", directory)));
         signals::end_with_us(&mut process);
@@ -87,8 +89,8 @@ impl Runner<'_> {
 }
 
 /// Becomes `command`. Only an error returns.
-pub fn exec(command: &Command) -> anyhow::Error {
-    let mut process = command.to_process();
+pub fn exec(command: &Command, environment: &Environment) -> anyhow::Error {
+    let mut process = command.to_process(environment);
     anyhow!(process.exec()).context(cannot_run(&process))
 }
 

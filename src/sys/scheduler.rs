@@ -1,5 +1,6 @@
 //! How many jobs run at once, and how many threads each may use.
 
+use super::environment::Environment;
 use jobserver::{Acquired, Client};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -24,13 +25,13 @@ pub struct Scheduler {
 impl Scheduler {
     /// Must be called before any file is opened: a jobserver's descriptors that make did not
     /// pass on could otherwise be ours.
-    pub fn from_environment() -> Self {
+    pub fn from_environment(environment: &Environment) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         // SAFETY: see above; the crate also checks that the descriptors are pipes.
         #[allow(unsafe_code)]
         let server = unsafe { Client::from_env_ext(true) }.client.ok();
         // Make keeps its jobserver from recipes without a `+`, and has none under `-j1`.
-        let flags = super::variable("MAKEFLAGS").unwrap_or_default();
+        let flags = environment.variable("MAKEFLAGS").unwrap_or_default();
         let threads =
             job_count(&flags.to_string_lossy()).map_or(cores, |count| count.clamp(1, cores));
         let limit = if server.is_some() { usize::MAX } else { threads };

@@ -21,9 +21,8 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Makes the directory in `parent`, else in `TMPDIR`.
-    pub fn new(parent: Option<&Path>, output: &Path) -> Result<Self> {
-        let parent = parent.map_or_else(std::env::temp_dir, Path::to_owned);
+    /// Makes the directory in `parent`.
+    pub fn new(parent: &Path, output: &Path) -> Result<Self> {
         let mut builder = tempfile::Builder::new();
         builder.prefix("offlink-").permissions(Permissions::from_mode(0o700));
         // Linkers tidy the paths that they report, and we must recognise ours in their words.

@@ -1,35 +1,40 @@
 //! The clang that started us. It never says which one it is, but it is our parent process.
 
 use crate::format::major_version;
+use crate::sys::environment::Environment;
 use crate::sys::file_name;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+/// One installation of LLVM.
 pub struct Clang {
+    /// Its `bin` directory.
     pub directory: PathBuf,
     pub major: Option<u32>,
 }
 
 impl Clang {
     /// Upstream's wrapper counts too, since it lives beside its clang.
-    pub fn caller() -> Option<Self> {
-        let program =
-            std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()))
-                .ok()?;
-        let name = file_name(&program);
+    pub fn caller(environment: &Environment) -> Option<Self> {
+        let program = environment.parent_program()?;
+        let name = file_name(program);
+
         // `llvm` is LLVM built as one executable.
         let is_compiler = name.contains("clang") || name.contains("flang") || name == "llvm";
-        is_compiler.then(|| Self::at(&program)).flatten()
+        if is_compiler { Self::at(program) } else { None }
     }
 
     /// The LLVM that `program`, any of its tools, belongs to.
     pub fn at(program: &Path) -> Option<Self> {
         let program = program.canonicalize().ok()?;
         let directory = program.parent()?;
-        Some(match file_name(&program).rsplit('-').next().and_then(|last| last.parse().ok()) {
-            Some(major) => Self { directory: directory.into(), major: Some(major) },
-            None => Self::in_directory(directory),
-        })
+
+        if let Some((_, suffix)) = file_name(&program).rsplit_once('-')
+            && let Ok(major) = suffix.parse()
+        {
+            return Some(Self { directory: directory.into(), major: Some(major) });
+        }
+        Some(Self::in_directory(directory))
     }
 
     pub fn in_directory(directory: &Path) -> Self {
@@ -40,5 +45,5 @@ impl Clang {
 /// Every clang has its headers in `lib/clang/MAJOR`.
 fn resource_version(bin: &Path) -> Option<u32> {
     let entries = std::fs::read_dir(bin.join("../lib/clang")).ok()?;
-    entries.filter_map(|entry| major_version(entry.ok()?.file_name().as_bytes())).max()
+    entries.flatten().filter_map(|entry| major_version(entry.file_name().as_bytes())).max()
 }

@@ -1,34 +1,34 @@
 //! NVIDIA's tools.
 
-use super::{MissingTool, Search};
-use crate::sys::variable;
+use super::search::{MissingTool, ToolSearch};
+use crate::sys::environment::Environment;
 use std::path::{Path, PathBuf};
 
-pub struct Cuda {
-    /// From `--cuda-path`.
-    root: Option<PathBuf>,
+pub struct Cuda<'a> {
+    environment: &'a Environment,
+    /// The toolkit that `--cuda-path` names.
+    pub chosen: Option<PathBuf>,
 }
 
-impl Cuda {
-    pub fn new(root: Option<PathBuf>) -> Self {
-        Self { root }
+impl<'a> Cuda<'a> {
+    pub fn new(environment: &'a Environment, chosen: Option<PathBuf>) -> Self {
+        Self { environment, chosen }
     }
 
     pub fn tool(&self, name: &str) -> Result<PathBuf, MissingTool> {
-        let (mut search, names) = (Search::new(name), [name.into()]);
-        if let Some(root) = &self.root {
-            search.in_directory(&root.join("bin"), &names);
+        let names = [name.to_owned()];
+        let mut search = ToolSearch::new(name);
+        if let Some(toolkit) = &self.chosen {
+            search.add_directory(&toolkit.join("bin"), &names);
         }
-        search.in_variable("PATH", &names);
-        for root in
-            variable("CUDA_PATH").iter().map(Path::new).chain([Path::new("/usr/local/cuda")])
-        {
-            search.in_directory(&root.join("bin"), &names);
+        search.add_variable(self.environment, "PATH", &names);
+        if let Some(toolkit) = self.environment.variable("CUDA_PATH") {
+            search.add_directory(&Path::new(toolkit).join("bin"), &names);
         }
-        search.first(
-            "It is part of the CUDA toolkit (the package cuda-nvcc or nvidia-cuda-toolkit); \
-             --cuda-path= names the toolkit's directory"
-                .into(),
-        )
+        search.add_directory(Path::new("/usr/local/cuda/bin"), &names);
+
+        let advice = "It is part of the CUDA toolkit (the package cuda-nvcc or \
+                      nvidia-cuda-toolkit); --cuda-path= names the toolkit's directory";
+        search.first(advice.into())
     }
 }

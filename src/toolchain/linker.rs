@@ -1,12 +1,14 @@
-//! The host linker: which program it is, and whose habits it has.
+//! The host linker: which program it is, and which of the known linkers it behaves like.
 
-use super::{Clang, MissingTool, Search, is_executable, is_offlink};
-use crate::sys::command::Command;
-use crate::sys::{file_name, variable};
+use super::Clang;
+use super::search::{MissingTool, ToolSearch, is_executable, is_offlink};
+use crate::sys::environment::Environment;
+use crate::sys::file_name;
 use crate::target::Triple;
 use anyhow::{Result, bail};
 use bstr::ByteSlice;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,134 +19,197 @@ pub enum Flavor {
     Mold,
 }
 
+impl Flavor {
+    /// The flavour of a program called `ld.gold` or `x86_64-linux-gnu-ld.bfd`.
+    fn from_name(program: &Path) -> Option<Self> {
+        file_name(program).rsplit(['.', '-']).find_map(|part| match part {
+            "bfd" => Some(Self::Bfd),
+            "gold" => Some(Self::Gold),
+            "lld" => Some(Self::Lld),
+            "mold" => Some(Self::Mold),
+            _ => None,
+        })
+    }
+
+    /// The flavour that printed `banner` for `--version`.
+    fn from_banner(banner: &[u8]) -> Option<Self> {
+        // lld and mold both add "compatible with GNU ...", so they go first.
+        let marks = [
+            ("LLD", Self::Lld),
+            ("mold", Self::Mold),
+            ("GNU gold", Self::Gold),
+            ("GNU ld", Self::Bfd),
+        ];
+        for (mark, flavor) in marks {
+            if banner.contains_str(mark) {
+                return Some(flavor);
+            }
+        }
+        None
+    }
+}
+
 pub struct Linker {
     pub path: PathBuf,
-    asked: OnceLock<Option<Flavor>>,
+    flavor: OnceLock<Option<Flavor>>,
 }
 
 impl Linker {
+    pub fn at(path: PathBuf) -> Self {
+        Self { path, flavor: OnceLock::new() }
+    }
+
     /// The linker at `path` or, if that is offlink itself, the one that it stands in for.
-    pub fn named(path: &Path, host: Option<&Triple>) -> Result<Self, MissingTool> {
-        let found = which::which(path).ok().filter(|_| path.parent() == Some(Path::new("")));
-        let path = found.as_deref().unwrap_or(path);
-        if is_offlink(path) {
-            Self::behind(&file_name(path), host)
-        } else {
-            Ok(Self::at(path.into()))
+    pub fn named(
+        environment: &Environment,
+        path: &Path,
+        host: Option<&Triple>,
+    ) -> Result<Self, MissingTool> {
+        let mut path = path.to_owned();
+        let is_bare_name = path.parent() == Some(Path::new(""));
+        if is_bare_name && let Some(found) = environment.find_program(&path) {
+            path = found;
         }
+
+        if is_offlink(&path) {
+            return Self::behind(environment, &file_name(&path), host);
+        }
+        Ok(Self::at(path))
     }
 
     /// The real linker, when offlink was started as `name`.
-    pub fn behind(name: &str, host: Option<&Triple>) -> Result<Self, MissingTool> {
-        let chosen =
-            variable("OFFLINK_LINKER").map(|name| which::which(&name).unwrap_or(name.into()));
-        match chosen {
-            Some(path) if !is_offlink(&path) => Ok(Self::at(path)),
-            _ => Self::search(
-                if name.contains("ld") && !name.contains("offlink") { name } else { "ld" },
-                host,
-            ),
+    pub fn behind(
+        environment: &Environment,
+        name: &str,
+        host: Option<&Triple>,
+    ) -> Result<Self, MissingTool> {
+        if let Some(chosen) = environment.variable("OFFLINK_LINKER") {
+            let path = environment.find_program(chosen).unwrap_or(chosen.into());
+            if !is_offlink(&path) {
+                return Ok(Self::at(path));
+            }
         }
+
+        let is_linker_name = name.contains("ld") && !name.contains("offlink");
+        Self::search(environment, if is_linker_name { name } else { "ld" }, host)
     }
 
     /// The linker called `name` that a compiler driver would have found without us.
-    pub fn search(name: &str, host: Option<&Triple>) -> Result<Self, MissingTool> {
-        let cross = host.filter(|host| host.cpu() != Triple::native().cpu());
-        let prefixes = cross.into_iter().flat_map(|host| {
-            [host.text().into(), host.canonical().into(), host.canonical().replace("i386", "i686")]
-        });
-        let names: Vec<_> = prefixes
-            .map(|prefix: String| format!("{prefix}-{name}"))
-            .chain([name.into()])
-            .collect();
-        let mut search = Search::new(name);
-        if let Some(clang) = Clang::caller() {
-            search.in_directory(&clang.directory, &names);
+    pub fn search(
+        environment: &Environment,
+        name: &str,
+        host: Option<&Triple>,
+    ) -> Result<Self, MissingTool> {
+        let names = names_for_host(name, host);
+        let mut search = ToolSearch::new(name);
+        if let Some(clang) = Clang::caller(environment) {
+            search.add_directory(&clang.directory, &names);
         }
         // GCC lists its own directories here, which is how a cross GCC finds its linker.
-        if variable("COLLECT_GCC").is_some() {
-            search.in_variable("COMPILER_PATH", &[name.into()]);
+        if environment.variable("COLLECT_GCC").is_some() {
+            search.add_variable(environment, "COMPILER_PATH", &[name.into()]);
         }
-        search.in_variable("PATH", &names);
-        let package =
-            name.strip_prefix("ld.").filter(|n| ["lld", "mold"].contains(n)).unwrap_or("binutils");
+        search.add_variable(environment, "PATH", &names);
+
+        let package = match name {
+            "ld.lld" => "lld",
+            "ld.mold" => "mold",
+            _ => "binutils",
+        };
         let advice =
             format!("It is usually in the package {package}; OFFLINK_LINKER names the real linker");
         search.first(advice).map(Self::at)
     }
 
-    pub fn at(path: PathBuf) -> Self {
-        Self { path, asked: OnceLock::new() }
-    }
-
     /// Fails now rather than after an hour of device linking.
     pub fn check_exists(&self) -> Result<()> {
-        if !is_executable(&self.path) {
-            let cause = self
-                .path
-                .metadata()
-                .err()
-                .map_or("not an executable file".into(), |e| e.to_string());
-            bail!("cannot run the host linker {}: {cause}", self.path.display());
+        if is_executable(&self.path) {
+            return Ok(());
         }
-        Ok(())
+        let cause = match self.path.metadata() {
+            Ok(_) => "not an executable file".into(),
+            Err(error) => error.to_string(),
+        };
+        bail!("cannot run the host linker {}: {cause}", self.path.display())
     }
 
     /// The flavour as far as the file's name gives it away. This starts no process.
     pub fn flavor_by_name(&self) -> Option<Flavor> {
-        let by_name = |path: &Path| {
-            file_name(path).rsplit(['.', '-']).find_map(|part| match part {
-                "bfd" => Some(Flavor::Bfd),
-                "gold" => Some(Flavor::Gold),
-                "lld" => Some(Flavor::Lld),
-                "mold" => Some(Flavor::Mold),
-                _ => None,
-            })
-        };
-        by_name(&self.path.canonicalize().ok()?).or_else(|| by_name(&self.path))
+        let real = self.path.canonicalize().ok()?;
+        Flavor::from_name(&real).or_else(|| Flavor::from_name(&self.path))
     }
 
     /// The flavour, asking the linker if need be: for choices where a guess could fail the link.
     pub fn flavor(&self) -> Option<Flavor> {
-        let ask = || {
-            let banner = self.ask("--version");
-            // lld and mold both add "compatible with GNU ...".
-            let marks = [
-                ("LLD", Flavor::Lld),
-                ("mold", Flavor::Mold),
-                ("GNU gold", Flavor::Gold),
-                ("GNU ld", Flavor::Bfd),
-            ];
-            marks.into_iter().find(|(mark, _)| banner.contains_str(mark)).map(|(_, flavor)| flavor)
-        };
-        *self.asked.get_or_init(|| self.flavor_by_name().or_else(ask))
+        *self.flavor.get_or_init(|| {
+            self.flavor_by_name().or_else(|| Flavor::from_banner(&self.ask("--version")))
+        })
     }
 
     /// A script that names the directories which this linker searches unasked.
     pub fn default_script(&self) -> Vec<u8> {
+        let mut script = Vec::new();
         match self.flavor() {
             Some(Flavor::Bfd) => {
-                let lines = self.ask("--verbose");
-                lines
-                    .lines_with_terminator()
-                    .filter(|line| line.starts_with(b"SEARCH_DIR"))
-                    .flatten()
-                    .copied()
-                    .collect()
+                for line in self.ask("--verbose").lines_with_terminator() {
+                    if line.starts_with(b"SEARCH_DIR") {
+                        script.extend(line);
+                    }
+                }
             }
             Some(Flavor::Gold) => {
-                let own = format!("/{}", Triple::native().canonical());
-                let both = |suffix| {
-                    format!("SEARCH_DIR(\"=/lib{suffix}\") SEARCH_DIR(\"=/usr/lib{suffix}\")")
-                };
-                [&own, ""].map(both).concat().into_bytes()
+                let multiarch = format!("/{}", Triple::native().canonical());
+                for suffix in [&multiarch, ""] {
+                    script.extend(format!("SEARCH_DIR(\"=/lib{suffix}\")\n").bytes());
+                    script.extend(format!("SEARCH_DIR(\"=/usr/lib{suffix}\")\n").bytes());
+                }
             }
-            _ => Vec::new(),
+            Some(Flavor::Lld | Flavor::Mold) | None => {}
         }
+        script
     }
 
+    /// What the linker prints for `option`; nothing if it cannot be run.
     fn ask(&self, option: &str) -> Vec<u8> {
-        let output = Command::new(&self.path).arg(option).to_process().output();
-        output.map(|output| output.stdout).unwrap_or_default()
+        match Command::new(&self.path).arg(option).output() {
+            Ok(output) => output.stdout,
+            Err(_) => Vec::new(),
+        }
+    }
+}
+
+/// `name` behind each prefix that a cross linker for `host` may have, then `name` alone.
+fn names_for_host(name: &str, host: Option<&Triple>) -> Vec<String> {
+    let mut names = Vec::new();
+    if let Some(host) = host
+        && host.cpu() != Triple::native().cpu()
+    {
+        names.push(format!("{}-{name}", host.text()));
+        names.push(format!("{}-{name}", host.canonical()));
+        names.push(format!("{}-{name}", host.canonical().replace("i386", "i686")));
+    }
+    names.push(name.into());
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_linker_that_is_compatible_with_gnu_ld_keeps_its_own_flavour() {
+        let mold = b"mold 1.10.1 (compatible with GNU ld)";
+        let gnu = b"GNU ld (GNU Binutils for Debian) 2.40";
+
+        assert_eq!(Flavor::from_banner(mold), Some(Flavor::Mold));
+        assert_eq!(Flavor::from_banner(gnu), Some(Flavor::Bfd));
+        assert_eq!(Flavor::from_banner(b"wild 0.6"), None);
+    }
+
+    #[test]
+    fn the_last_part_of_a_name_tells_the_flavour() {
+        assert_eq!(Flavor::from_name(Path::new("/gold/aarch64-linux-ld.bfd")), Some(Flavor::Bfd));
+        assert_eq!(Flavor::from_name(Path::new("ld.lld-22")), Some(Flavor::Lld));
+        assert_eq!(Flavor::from_name(Path::new("ld")), None);
     }
 }

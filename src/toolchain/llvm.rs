@@ -1,113 +1,166 @@
 //! LLVM's tools. Which LLVM matters: an older one cannot read a newer one's bitcode.
 
-use super::{Clang, MissingTool, Search};
+use super::Clang;
+use super::search::{MissingTool, ToolSearch, real_directory};
+use crate::sys::environment::Environment;
 use crate::target::Triple;
 use std::path::{Path, PathBuf};
 
+const OLDEST_SERVED: u32 = 19;
 const NEWEST_KNOWN: u32 = 23;
 
-pub struct Llvm {
-    /// The user's choice, which is then the only place to look.
+pub struct Llvm<'a> {
+    environment: &'a Environment,
+    /// The user's choice, which is then the only place to look for LLVM's own tools.
     chosen: Option<PathBuf>,
     caller: Option<Clang>,
     /// The major version that made the inputs.
     producer: Option<u32>,
 }
 
-impl Llvm {
-    pub fn new(chosen: Option<PathBuf>, caller: Option<Clang>, producer: Option<u32>) -> Self {
-        Self {
-            chosen,
-            producer: producer.or(caller.as_ref().and_then(|clang| clang.major)),
-            caller,
-        }
+impl<'a> Llvm<'a> {
+    pub fn new(
+        environment: &'a Environment,
+        chosen: Option<PathBuf>,
+        caller: Option<Clang>,
+        producer: Option<u32>,
+    ) -> Self {
+        let caller_version = caller.as_ref().and_then(|clang| clang.major);
+        Self { environment, chosen, caller, producer: producer.or(caller_version) }
     }
 
+    /// A tool that is part of LLVM.
     pub fn tool(&self, name: &str) -> Result<PathBuf, MissingTool> {
-        let search = self.search(name, self.chosen.is_none());
-        let is_too_old = |tool: &Path| {
-            Clang::at(tool)
-                .and_then(|llvm| llvm.major)
-                .is_some_and(|major| Some(major) < self.producer)
-        };
-        if let Some(tool) = search.found().find(|tool| self.chosen.is_some() || !is_too_old(tool)) {
-            return Ok(tool);
+        let mut search = self.search_chosen(name);
+        if self.chosen.is_none() {
+            self.search_installed(&mut search, name);
+            if let Some(tool) = search.found().find(|tool| !self.is_too_old(tool)) {
+                return Ok(tool.clone());
+            }
         }
-        let package = match name {
-            "ld.lld" => "lld",
-            "clang" => "clang",
-            _ if name.starts_with("clang-") => "clang-tools",
-            _ => "llvm",
-        };
-        let suffix = self.producer.map_or(String::new(), |major| format!("-{major}"));
+
         search.first(format!(
-            "It is usually in the package {package}{suffix}; \
-             --wrapper-llvm-bin= or OFFLINK_LLVM_BIN names LLVM's directory"
+            "It is usually in the package {}; \
+             --wrapper-llvm-bin= or OFFLINK_LLVM_BIN names LLVM's directory",
+            self.package_of(name)
         ))
     }
 
     /// A tool that works with LLVM but is released apart from it, so `PATH` always counts.
     pub fn companion(&self, name: &str, package: &str) -> Result<PathBuf, MissingTool> {
-        self.search(name, true).first(format!("It is usually in the package {package}"))
+        let mut search = self.search_chosen(name);
+        self.search_installed(&mut search, name);
+        search.first(format!("It is usually in the package {package}"))
     }
 
-    /// Where clang has the device linker look for the libraries of `triple`.
+    /// Where clang has the device linker `tool` look for the libraries of `triple`.
     pub fn library_directory(&self, tool: &Path, triple: &Triple) -> Option<PathBuf> {
-        let beside_tool = super::real_directory(tool);
-        let bins = self.caller.iter().map(|clang| &clang.directory).chain(&beside_tool);
-        bins.filter_map(|bin| Some(bin.parent()?.join("lib").join(triple.text())))
-            .find(|lib| lib.is_dir())
+        let beside_caller = self.caller.as_ref().map(|clang| clang.directory.clone());
+        for bin in beside_caller.into_iter().chain(real_directory(tool)) {
+            let directory = bin.with_file_name("lib").join(triple.text());
+            if directory.is_dir() {
+                return Some(directory);
+            }
+        }
+        None
     }
 
-    fn search(&self, name: &str, everywhere: bool) -> Search {
-        let names = |major: Option<u32>| -> Vec<String> {
-            [name.into()].into_iter().chain(major.map(|major| format!("{name}-{major}"))).collect()
-        };
-        let mut search = Search::new(name);
-        if let Some(directory) = &self.chosen {
-            search.in_directory(directory, &names(self.producer));
-        }
-        if !everywhere {
-            return search;
-        }
-        if let Some(caller) = &self.caller {
-            search.in_directory(&caller.directory, &names(caller.major));
-        }
-        for directory in self.producer.into_iter().flat_map(directories_of) {
-            search.in_directory(&directory, &names(self.producer));
-        }
-        // On PATH the plain name could be any version.
-        search.in_variable("PATH", &names(self.producer).into_iter().rev().collect::<Vec<_>>());
-        // A newer LLVM reads older bitcode, and conda's clangs come without a linker.
-        let newer = self.producer.map_or(19, |major| major.saturating_add(1))..=NEWEST_KNOWN;
-        search.candidates.extend(newer.flat_map(packaged).map(|directory| directory.join(name)));
-        search
-    }
-
-    /// Every LLVM that can be found, best first.
+    /// The `bin` directory of every LLVM that can be found, best first.
     pub fn installations(&self) -> Vec<PathBuf> {
-        let mut found: Vec<_> = self.chosen.iter().cloned().collect();
-        found.extend(which::which("clang").ok().as_deref().and_then(super::real_directory));
-        for directory in (19..=NEWEST_KNOWN).rev().flat_map(directories_of) {
-            if !found.contains(&directory) {
-                found.push(directory);
+        let mut found = Vec::from_iter(self.chosen.clone());
+        if let Some(clang) = self.environment.find_program("clang") {
+            found.extend(real_directory(&clang));
+        }
+
+        for major in (OLDEST_SERVED..=NEWEST_KNOWN).rev() {
+            for directory in self.directories_of(major) {
+                if !found.contains(&directory) {
+                    found.push(directory);
+                }
             }
         }
         found
     }
+
+    fn search_chosen(&self, name: &str) -> ToolSearch {
+        let mut search = ToolSearch::new(name);
+        if let Some(directory) = &self.chosen {
+            search.add_directory(directory, &spellings(name, self.producer));
+        }
+        search
+    }
+
+    fn search_installed(&self, search: &mut ToolSearch, name: &str) {
+        if let Some(caller) = &self.caller {
+            search.add_directory(&caller.directory, &spellings(name, caller.major));
+        }
+
+        let mut names = spellings(name, self.producer);
+        if let Some(major) = self.producer {
+            for directory in self.directories_of(major) {
+                search.add_directory(&directory, &names);
+            }
+        }
+
+        // On PATH the plain name could be any version, so the numbered name goes first.
+        names.reverse();
+        search.add_variable(self.environment, "PATH", &names);
+
+        // A newer LLVM reads older bitcode, and conda's clangs come without a linker.
+        let next_version = self.producer.map_or(OLDEST_SERVED, |major| major.saturating_add(1));
+        for major in next_version..=NEWEST_KNOWN {
+            for directory in packaged_directories(major) {
+                search.add_guess(directory.join(name));
+            }
+        }
+    }
+
+    fn is_too_old(&self, tool: &Path) -> bool {
+        let version = Clang::at(tool).and_then(|llvm| llvm.major);
+        version.zip(self.producer).is_some_and(|(version, producer)| version < producer)
+    }
+
+    /// The Debian package that holds `tool`.
+    fn package_of(&self, tool: &str) -> String {
+        let package = match tool {
+            "ld.lld" => "lld",
+            "clang" => "clang",
+            _ if tool.starts_with("clang-") => "clang-tools",
+            _ => "llvm",
+        };
+        match self.producer {
+            Some(major) => format!("{package}-{major}"),
+            None => package.into(),
+        }
+    }
+
+    /// Where LLVM `major` is: beside such a clang on `PATH`, or where distributions put it.
+    fn directories_of(&self, major: u32) -> Vec<PathBuf> {
+        let mut directories = Vec::new();
+        for name in spellings("clang", Some(major)) {
+            if let Some(program) = self.environment.find_program(name)
+                && let Some(clang) = Clang::at(&program)
+                && clang.major == Some(major)
+            {
+                directories.push(clang.directory);
+            }
+        }
+
+        directories.extend(packaged_directories(major).into_iter().filter(|bin| bin.is_dir()));
+        directories
+    }
 }
 
-/// Where LLVM `major` is: beside such a clang on `PATH`, or where distributions put it.
-fn directories_of(major: u32) -> Vec<PathBuf> {
-    let on_path =
-        ["clang".into(), format!("clang-{major}")].map(|name| Clang::at(&which::which(name).ok()?));
-    let on_path = on_path.into_iter().flatten().filter(|clang| clang.major == Some(major));
-    on_path.map(|clang| clang.directory).chain(packaged(major).filter(|bin| bin.is_dir())).collect()
+/// `opt` and `opt-22`.
+fn spellings(name: &str, major: Option<u32>) -> Vec<String> {
+    match major {
+        Some(major) => vec![name.into(), format!("{name}-{major}")],
+        None => vec![name.into()],
+    }
 }
 
-/// Debian, Fedora, Gentoo and Arch.
-fn packaged(major: u32) -> impl Iterator<Item = PathBuf> {
-    ["lib/llvm-", "lib64/llvm", "lib/llvm/", "lib/llvm"]
-        .into_iter()
-        .map(move |p| format!("/usr/{p}{major}/bin").into())
+/// Where Debian, Fedora, Gentoo and Arch install LLVM `major`.
+fn packaged_directories(major: u32) -> [PathBuf; 4] {
+    let prefixes = ["/usr/lib/llvm-", "/usr/lib64/llvm", "/usr/lib/llvm/", "/usr/lib/llvm"];
+    prefixes.map(|prefix| format!("{prefix}{major}/bin").into())
 }

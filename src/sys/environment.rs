@@ -1,0 +1,72 @@
+//! What surrounds the process: its variables and its parent. They are read here, once, and every
+//! other module is handed the result, so a test can call it with surroundings of its own.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    variables: HashMap<OsString, OsString>,
+    parent_program: Option<PathBuf>,
+}
+
+impl Environment {
+    pub fn read() -> Self {
+        let parent = std::os::unix::process::parent_id();
+        Self {
+            variables: std::env::vars_os().collect(),
+            parent_program: std::fs::read_link(format!("/proc/{parent}/exe")).ok(),
+        }
+    }
+
+    /// Surroundings that have these variables and nothing else.
+    #[cfg(test)]
+    pub fn with_variables(variables: &[(&str, &str)]) -> Self {
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        Self { variables: variables.collect(), parent_program: None }
+    }
+
+    /// A variable's value. An empty variable counts as unset.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        let value = self.variables.get(OsStr::new(name))?;
+        if value.is_empty() { None } else { Some(value) }
+    }
+
+    /// The directories in a variable such as `PATH`.
+    pub fn directories_in(&self, name: &str) -> Vec<PathBuf> {
+        match self.variable(name) {
+            Some(list) => std::env::split_paths(list).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    /// The program that a shell would start for `name`.
+    pub fn find_program(&self, name: impl AsRef<OsStr>) -> Option<PathBuf> {
+        let directory = std::env::current_dir().unwrap_or_default();
+        which::which_in(name, self.variable("PATH"), directory).ok()
+    }
+
+    pub fn temporary_directory(&self) -> &Path {
+        self.variable("TMPDIR").map_or(Path::new("/tmp"), Path::new)
+    }
+
+    /// The executable of the process that started us.
+    pub fn parent_program(&self) -> Option<&Path> {
+        self.parent_program.as_deref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_variable_counts_as_unset() {
+        let environment = Environment::with_variables(&[("TMPDIR", ""), ("PATH", "/a:/b")]);
+
+        assert_eq!(environment.variable("TMPDIR"), None);
+        assert_eq!(environment.temporary_directory(), Path::new("/tmp"));
+        assert_eq!(environment.directories_in("PATH"), [Path::new("/a"), Path::new("/b")]);
+    }
+}
