@@ -8,8 +8,10 @@ use crate::explain::Explanation;
 use crate::host::HostLink;
 use crate::inputs::Inputs;
 use crate::select::{self, select};
+use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
-use crate::sys::report::{self, Hazards};
+use crate::sys::report;
+
 use crate::sys::runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
@@ -27,7 +29,7 @@ pub fn link(
     let Invocation { options, line, .. } = invocation;
     let host =
         (!options.emit_fatbin_only).then(|| HostLink::new(invocation, environment)).transpose()?;
-    let (host, hazards) = (host.as_ref(), &Hazards::new(options.strict));
+    let host = host.as_ref();
     let linker = host.map(|host| &host.linker);
 
     if let Some(host) = host.filter(|host| host.is_all_there_is_to_do(None)) {
@@ -45,21 +47,25 @@ pub fn link(
         })?;
         let stages = Stages::new(invocation, environment, inputs, selection, scheduler, trace)?;
         stages.check_preconditions(host)?;
-        select::report_hazards(selection, inputs, options, hazards);
-        hazards.check()?;
+        report::diagnostics(&select::warnings(selection, inputs, options), options.strict)?;
 
         let plan = &trace.stage("plan", || stages.plan(linker))?;
-        plan.notices.iter().for_each(report::warning);
+        let notices: Vec<_> = plan.notices.iter().map(Diagnostic::warning).collect();
+        report::diagnostics(&notices, options.strict)?;
         let images = &trace.stage("device link", || stages.link_devices(plan, host))?;
-        device::report_hazards(plan, images, selection, inputs, hazards);
-        hazards.check()?;
+        report::diagnostics(&device::warnings(plan, images, selection, inputs), options.strict)?;
 
         let packages = &trace.stage("package", || stages.packager().package(images))?;
-        let Some(host) = host else { return stages.emit_fat_binary(packages, hazards) };
-        let objects = &trace.stage("register", || stages.register(packages, host))?;
-        trace
-            .stage("host link", || host.run(objects, packages, inputs, stages.runner(), hazards))?;
-        Ok(hazards.check()?)
+        let mut warnings = Vec::new();
+        if let Some(host) = host {
+            let objects = &trace.stage("register", || stages.register(packages, host))?;
+            trace.stage("host link", || {
+                host.run(objects, packages, inputs, stages.runner(), &mut warnings)
+            })?;
+        } else {
+            stages.emit_fat_binary(packages, &mut warnings)?;
+        }
+        Ok(report::diagnostics(&warnings, options.strict)?)
     })
 }
 
@@ -75,7 +81,7 @@ pub fn explain(
     inputs.first_problem().iter().for_each(report::warning);
     let selection =
         &select(invocation, inputs, linker.as_ref(), caller_version(environment), scheduler)?;
-    select::report_hazards(selection, inputs, &invocation.options, &Hazards::new(false));
+    report::diagnostics(&select::warnings(selection, inputs, &invocation.options), false)?;
     let stages = Stages::new(invocation, environment, inputs, selection, scheduler, &trace)?;
     let plan = &stages.plan(linker.as_ref())?;
     let cache_uses = plan.jobs.iter().map(|job| stages.workshop().foresee(job)).collect();

@@ -4,6 +4,7 @@
 use super::Outcome;
 use crate::format::symbols::{self, demangle};
 use crate::plan::{Form, Job, Member};
+use crate::sys::diagnostic::{Diagnostic, Severity};
 use crate::sys::report::{self, list, list_all};
 use bstr::ByteSlice;
 use std::cell::LazyCell;
@@ -73,13 +74,15 @@ pub fn show(jobs: &[Job], outcomes: &[Outcome]) {
     messages.sort_by(|a, b| a.jobs.cmp(&b.jobs));
     for run in messages.chunk_by(|a, b| a.jobs == b.jobs) {
         let targets = list_all(run[0].jobs.iter().map(|&index| &jobs[index].target));
-        match &run[0].failure {
-            Some(failure) => {
-                report::error(format_args!("the device link failed for {targets}: {failure}"))
-            }
-            None => report::note(format_args!("the device link for {targets} says:")),
-        }
-        run.iter().for_each(|message| report::raw(&message.text));
+        let mut diagnostic = match &run[0].failure {
+            Some(failure) => Diagnostic::new(
+                Severity::Error,
+                format!("the device link failed for {targets}: {failure}"),
+            ),
+            None => Diagnostic::new(Severity::Note, format!("the device link for {targets} says:")),
+        };
+        diagnostic.tool_output = run.iter().flat_map(|message| message.text.clone()).collect();
+        let _ = report::diagnostics(&[diagnostic], false);
     }
 }
 

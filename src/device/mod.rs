@@ -8,7 +8,7 @@ mod thin;
 mod verify;
 
 pub use overrides::overrides;
-pub use verify::report_hazards;
+pub use verify::warnings;
 
 use crate::cache::{Cache, Key};
 use crate::plan::{Job, Plan};

@@ -7,19 +7,20 @@ use crate::format::{Magic, spirv};
 use crate::inputs::Inputs;
 use crate::plan::{Plan, is_left_for_the_driver};
 use crate::select::{MissingKernels, Selection};
-use crate::sys::report::{Hazards, list};
+use crate::sys::diagnostic::Diagnostic;
+use crate::sys::report::list;
 use foldhash::HashSet;
 use std::collections::BTreeSet;
 
 const MAX_NAMES: usize = 20;
 
-pub fn report_hazards(
+pub fn warnings(
     plan: &Plan,
     images: &[LinkedImage],
     selection: &Selection,
     inputs: &Inputs,
-    hazards: &Hazards,
-) {
+) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
     let mut missing = MissingKernels::default();
     for (job, image) in plan.jobs.iter().zip(images) {
         let Ok(Some(symbols)) = symbols::read(&image.bytes) else { continue };
@@ -45,14 +46,15 @@ pub fn report_hazards(
             );
         }
         if Magic::of(&image.bytes) == Magic::Spirv {
-            report_imports(image, hazards);
+            report_imports(image, &mut warnings);
         }
     }
-    missing.report(inputs, "left no such code in the image for", hazards);
+    warnings.extend(missing.warnings(inputs, "left no such code in the image for"));
+    warnings
 }
 
 /// Validators pass a module with an unresolved import, and some drivers even run it.
-fn report_imports(image: &LinkedImage, hazards: &Hazards) {
+fn report_imports(image: &LinkedImage, warnings: &mut Vec<Diagnostic>) {
     let Ok(module) = spirv::SpirvModule::parse(&image.bytes) else { return };
     let imports = module.symbols.iter().filter(|symbol| {
         symbol.binding == Binding::Undefined
@@ -62,8 +64,8 @@ fn report_imports(image: &LinkedImage, hazards: &Hazards) {
     let imports: BTreeSet<_> = imports.map(|symbol| demangle(symbol.name)).collect();
     if !imports.is_empty() {
         let (target, names) = (&image.target, list(imports, MAX_NAMES));
-        hazards.report(format_args!(
+        warnings.push(Diagnostic::strict_warning(format!(
             "the image for {target} still imports {names}, which no input exports"
-        ));
+        )));
     }
 }

@@ -2,13 +2,13 @@
 
 use crate::format::entry::EntryTable;
 use crate::sys::blob::Blob;
-use crate::sys::report::Hazards;
+use crate::sys::diagnostic::Diagnostic;
 use object::{Object, ObjectKind, ObjectSection};
 use std::path::Path;
 
 /// Entries are read-only without `-fPIC` and writable with it. mold 1 makes a section of each
 /// kind, and gives the bounds of only one.
-pub fn report_split_table(output: &Path, hazards: &Hazards) {
+pub fn report_split_table(output: &Path, warnings: &mut Vec<Diagnostic>) {
     let bytes = Blob::open(output).unwrap_or_default();
     let Ok(file) = object::File::parse(&*bytes) else { return };
     if file.kind() == ObjectKind::Relocatable {
@@ -16,11 +16,11 @@ pub fn report_split_table(output: &Path, hazards: &Hazards) {
     }
     for name in EntryTable::ALL.map(EntryTable::section) {
         if let count @ 2.. = file.sections().filter(|section| section.name() == Ok(name)).count() {
-            hazards.report(format_args!(
+            warnings.push(Diagnostic::strict_warning(format!(
                 "{} has {count} sections named {name}, and the kernels of only one will be \
                  registered; compile all offload objects with -fPIC, or use another linker",
                 output.display()
-            ));
+            )));
         }
     }
 }

@@ -11,8 +11,8 @@ use crate::package::Package;
 use crate::register::NAME_MARK;
 use crate::sys::blob::FileIdentity;
 use crate::sys::command::{Command, ResponseStyle};
+use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
-use crate::sys::report::Hazards;
 use crate::sys::rope::Rope;
 use crate::sys::runner::Runner;
 use crate::sys::{file_name, joined};
@@ -147,7 +147,7 @@ impl<'a> HostLink<'a> {
         packages: &[Package],
         inputs: &Inputs,
         runner: Runner,
-        hazards: &Hazards,
+        warnings: &mut Vec<Diagnostic>,
     ) -> Result<()> {
         let line = &self.invocation.line;
         // No host linker reads a bare offload binary.
@@ -180,13 +180,13 @@ impl<'a> HostLink<'a> {
         let is_device = output == "-" || output.metadata().is_ok_and(|file| !file.is_file());
         if result.is_ok() && !is_written && !is_device && line.output.is_some() {
             let linker = file_name(&self.linker.path);
-            hazards.report(format_args!(
+            warnings.push(Diagnostic::strict_warning(format!(
                 "{linker} reported success but wrote no output to {}",
                 output.display()
-            ));
+            )));
         }
         if result.is_ok() && is_written {
-            entries::report_split_table(output, hazards);
+            entries::report_split_table(output, warnings);
         }
         result
     }

@@ -10,8 +10,8 @@ use crate::package::{Package, Packager};
 use crate::plan::{self, Plan};
 use crate::register::{Host, Registrar};
 use crate::select::Selection;
+use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
-use crate::sys::report::Hazards;
 use crate::sys::runner::Runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::scratch::Scratch;
@@ -119,13 +119,17 @@ impl<'a> Stages<'a> {
         packages.iter().map(|package| registrar.register(package)).collect()
     }
 
-    pub fn emit_fat_binary(&self, packages: &[Package], hazards: &Hazards) -> Result<()> {
+    pub fn emit_fat_binary(
+        &self,
+        packages: &[Package],
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<()> {
         let output = self.invocation.line.output();
         match packages {
-            [] => hazards.report(format_args!(
+            [] => warnings.push(Diagnostic::strict_warning(format!(
                 "the inputs hold no device code, so {} is not written",
                 output.display()
-            )),
+            ))),
             [_] if self.invocation.options.dry_run => {}
             [package] => {
                 package.contents.publish(output, rope::PLAIN)?;
@@ -137,7 +141,7 @@ impl<'a> Stages<'a> {
                 other.kind
             ),
         }
-        Ok(hazards.check()?)
+        Ok(())
     }
 
     pub fn runner(&self) -> Runner<'_> {

@@ -1,12 +1,12 @@
 //! Decides which image goes to which target, and keeps the reason.
 
 mod device_references;
-mod hazards;
 mod host;
 mod llvm_version;
 mod targets;
+mod warnings;
 
-pub use hazards::{MissingKernels, report_hazards};
+pub use warnings::{MissingKernels, warnings};
 
 use crate::args::{ArchiveRule, Invocation};
 use crate::inputs::{DeviceImage, Inputs, ObjectId, Step};

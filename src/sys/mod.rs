@@ -2,6 +2,7 @@
 
 pub mod blob;
 pub mod command;
+pub mod diagnostic;
 pub mod environment;
 pub mod progress;
 pub mod report;

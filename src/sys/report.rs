@@ -1,9 +1,9 @@
 //! Messages to the user, in the toolchain's habit: `offlink: error: ...`.
 
+use super::diagnostic::{Diagnostic, Severity};
 use anstyle::{AnsiColor, Style};
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 /// A failure that the user has been told of already.
 #[derive(Debug, thiserror::Error)]
@@ -37,30 +37,23 @@ fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
     raw(format!("offlink: {style}{label}:{style:#} {message}\n").as_bytes());
 }
 
-/// Reasons to think that the program will link and then not work.
-pub struct Hazards {
-    strict: bool,
-    any: AtomicBool,
-}
-
-impl Hazards {
-    pub fn new(strict: bool) -> Self {
-        Self { strict, any: false.into() }
-    }
-
-    pub fn report(&self, message: impl Display) {
-        self.any.store(true, Ordering::Relaxed);
-        if self.strict { error(message) } else { warning(message) }
-    }
-
-    /// Fails if any was reported as an error.
-    pub fn check(&self) -> Result<(), Reported> {
-        if self.strict && self.any.load(Ordering::Relaxed) {
-            Err(Reported { status: 1 })
-        } else {
-            Ok(())
+/// Prints `diagnostics`, and fails if one of them is an error. `strict` is `--wrapper-strict`.
+pub fn diagnostics(diagnostics: &[Diagnostic], strict: bool) -> Result<(), Reported> {
+    let mut has_error = false;
+    for diagnostic in diagnostics {
+        match diagnostic.severity {
+            Severity::Note => note(&diagnostic.message),
+            Severity::Warning => warning(&diagnostic.message),
+            Severity::StrictWarning if !strict => warning(&diagnostic.message),
+            Severity::StrictWarning | Severity::Error => {
+                error(&diagnostic.message);
+                has_error = true;
+            }
         }
+        raw(&diagnostic.tool_output);
     }
+
+    if has_error { Err(Reported { status: 1 }) } else { Ok(()) }
 }
 
 /// "a, b, c", cut short after `most` items.

@@ -7,7 +7,8 @@ use crate::format::entry::OffloadEntry;
 use crate::format::major_version;
 use crate::format::symbols::demangle;
 use crate::inputs::{Inputs, Object, ObjectId, Step};
-use crate::sys::report::{Hazards, list, list_all};
+use crate::sys::diagnostic::Diagnostic;
+use crate::sys::report::{list, list_all};
 use crate::target::{Arch, LlvmVersion, OffloadKind};
 use foldhash::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,22 +16,18 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_REPORTS: usize = 20;
 const MAX_NAMES: usize = 3;
 
-pub fn report_hazards(
-    selection: &Selection,
-    inputs: &Inputs,
-    options: &Options,
-    hazards: &Hazards,
-) {
+pub fn warnings(selection: &Selection, inputs: &Inputs, options: &Options) -> Vec<Diagnostic> {
     if !options.overrides.is_empty() {
-        return;
+        return Vec::new();
     }
     let taken = || selection.live_objects.keys().map(|&id| &inputs.objects[id]);
     let messages = (old_hip(taken(), inputs).into_iter())
         .chain(absent_architectures(selection, inputs, &options.requested))
         .chain(unregistrable_variables(taken()))
         .chain(old_runtime(selection, inputs));
-    messages.for_each(|message| hazards.report(message));
-    unbuilt_kernels(selection, inputs).report(inputs, "was not built for", hazards);
+    let mut warnings: Vec<_> = messages.map(Diagnostic::strict_warning).collect();
+    warnings.extend(unbuilt_kernels(selection, inputs).warnings(inputs, "was not built for"));
+    warnings
 }
 
 fn old_hip<'a>(taken: impl Iterator<Item = &'a Object>, inputs: &Inputs) -> Option<String> {
@@ -160,18 +157,19 @@ impl<'a> MissingKernels<'a> {
     }
 
     /// `how` joins the object to the targets: "was not built for".
-    pub fn report(&self, inputs: &Inputs, how: &str, hazards: &Hazards) {
+    pub fn warnings(&self, inputs: &Inputs, how: &str) -> Vec<Diagnostic> {
+        let mut messages = Vec::new();
         for ((object, names), targets) in self.0.iter().take(MAX_REPORTS) {
             let noun = if names.len() == 1 { "kernel" } else { "kernels" };
             let names = list(names.iter().map(|name| demangle(name)), MAX_NAMES);
             let (object, targets) = (&inputs.objects[*object], list_all(targets));
-            hazards.report(format_args!(
+            messages.push(format!(
                 "{object} {how} {targets}, so its {noun} {names} cannot be launched there"
             ));
         }
         if let more @ 1.. = self.0.len().saturating_sub(MAX_REPORTS) {
-            hazards
-                .report(format_args!("{more} more objects have kernels that cannot be launched"));
+            messages.push(format!("{more} more objects have kernels that cannot be launched"));
         }
+        messages.into_iter().map(Diagnostic::strict_warning).collect()
     }
 }
