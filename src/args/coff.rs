@@ -1,6 +1,6 @@
 //! The command line of `link.exe` and `lld-link`: `/name:value` or `-name:value`, in any case.
 
-use super::line::{CommandLine, Item, Mode};
+use super::line::{CommandLine, InputArg, InputFlags};
 use crate::sys::path_from;
 use bstr::ByteSlice;
 use std::ffi::OsString;
@@ -20,35 +20,35 @@ pub fn parse(words: &[OsString]) -> CommandLine {
     let all_whole =
         words().filter_map(option).any(|(name, value)| name == b"wholearchive" && value.is_empty());
     let file = |name: &[u8], whole: bool| {
-        Item::File(
+        InputArg::File(
             path_from(name).into(),
-            Mode { whole_archive: whole || all_whole, ..Mode::default() },
+            InputFlags { whole_archive: whole || all_whole, ..InputFlags::default() },
         )
     };
     let mut line = CommandLine { insertion: Some(0), ..CommandLine::default() };
     let mut default_libraries = Vec::new();
     for (at, word) in words().enumerate() {
         let Some((name, value)) = option(word) else {
-            line.items.push(file(word, false));
+            line.input_args.push(file(word, false));
             continue;
         };
         match &name[..] {
             b"out" => (line.output, line.insertion) = (Some(path_from(value).into()), Some(at + 1)),
             b"libpath" => line.search_dirs.push(path_from(value).into()),
-            b"wholearchive" if !value.is_empty() => line.items.push(file(value, true)),
+            b"wholearchive" if !value.is_empty() => line.input_args.push(file(value, true)),
             b"defaultlib" if value.contains(&b'.') => default_libraries.push(file(value, false)),
             b"defaultlib" => default_libraries.push(file(&[value, b".lib"].concat(), false)),
             b"include" | b"export" => {
                 line.undefined.extend(value.split(|byte| b"=,".contains(byte)).map(Vec::from))
             }
             b"entry" => line.entry = Some(value.into()),
-            b"start-lib" => line.items.push(Item::StartLib),
-            b"end-lib" => line.items.push(Item::EndLib),
+            b"start-lib" => line.input_args.push(InputArg::StartLib),
+            b"end-lib" => line.input_args.push(InputArg::EndLib),
             b"help" | b"?" | b"-version" => line.is_query = true,
             _ => {}
         }
     }
-    line.items.extend(default_libraries);
+    line.input_args.extend(default_libraries);
     // The C runtime, which the linker adds by itself, calls one of these.
     line.undefined.extend(["main", "wmain", "WinMain", "wWinMain", "DllMain"].map(Vec::from));
     line

@@ -3,7 +3,7 @@
 //! A long option has one dash or two, and its value follows `=` or is the next word. A short
 //! one's value is attached or is the next word. With one dash, a known long name wins.
 
-use super::line::{CommandLine, Item, Mode};
+use super::line::{CommandLine, InputArg, InputFlags};
 use crate::sys::path_from;
 use bstr::ByteSlice;
 use std::ffi::OsString;
@@ -97,8 +97,8 @@ pub fn takes_separate_value(word: &[u8]) -> bool {
 #[derive(Default)]
 struct Parser {
     line: CommandLine,
-    mode: Mode,
-    saved_modes: Vec<Mode>,
+    mode: InputFlags,
+    saved_modes: Vec<InputFlags>,
     /// After `-b binary`, files are data to embed.
     is_raw: bool,
 }
@@ -111,7 +111,9 @@ pub fn parse(words: &[OsString]) -> CommandLine {
         let flag = classify(word);
         match &flag {
             None if parser.is_raw => {}
-            None => parser.line.items.push(Item::File(path_from(word).into(), parser.mode)),
+            None => {
+                parser.line.input_args.push(InputArg::File(path_from(word).into(), parser.mode))
+            }
             Some(Flag { name, takes_value: false, .. }) => parser.switch(name),
             Some(Flag { name, attached, .. }) => {
                 let Some((index, value)) =
@@ -127,7 +129,9 @@ pub fn parse(words: &[OsString]) -> CommandLine {
         match flag.map_or("", |flag| flag.name) {
             "mllvm" | "save-temps" => line.lld_only.extend(at..=last),
             "o" | "output" => drop(line.insertion.get_or_insert(last + 1)),
-            _ if parser.is_raw || !line.items.is_empty() => drop(line.insertion.get_or_insert(at)),
+            _ if parser.is_raw || !line.input_args.is_empty() => {
+                line.insertion.get_or_insert(at);
+            }
             _ => {}
         }
     }
@@ -146,10 +150,10 @@ impl Parser {
             "as-needed" | "no-as-needed" => mode.as_needed = name == "as-needed",
             "push-state" => self.saved_modes.push(*mode),
             "pop-state" => *mode = self.saved_modes.pop().unwrap_or(*mode),
-            "(" | "start-group" => line.items.push(Item::StartGroup),
-            ")" | "end-group" => line.items.push(Item::EndGroup),
-            "start-lib" => line.items.push(Item::StartLib),
-            "end-lib" => line.items.push(Item::EndLib),
+            "(" | "start-group" => line.input_args.push(InputArg::StartGroup),
+            ")" | "end-group" => line.input_args.push(InputArg::EndGroup),
+            "start-lib" => line.input_args.push(InputArg::StartLib),
+            "end-lib" => line.input_args.push(InputArg::EndLib),
             "r" | "i" | "Ur" | "relocatable" => line.relocatable = true,
             "gc-sections" | "no-gc-sections" => line.gc_sections = name == "gc-sections",
             "fortran-common" | "no-fortran-common" => {
@@ -165,10 +169,10 @@ impl Parser {
         let (line, path) = (&mut self.line, || path_from(value).to_owned());
         match name {
             "l" | "library" if !self.is_raw => {
-                line.items.push(Item::Library(path().into(), self.mode))
+                line.input_args.push(InputArg::Library(path().into(), self.mode))
             }
             "T" | "script" | "dT" | "default-script" => {
-                line.items.push(Item::Script(path(), self.mode))
+                line.input_args.push(InputArg::Script(path(), self.mode))
             }
             "L" | "library-path" => line.search_dirs.push(path()),
             "sysroot" => line.sysroot = Some(path()),
@@ -181,7 +185,7 @@ impl Parser {
             "undefined-glob" => line.undefined_patterns.push(value.into()),
             "defsym" => {
                 let (name, expression) = value.split_once_str("=").unwrap_or_default();
-                line.items.push(Item::Assignment {
+                line.input_args.push(InputArg::Assignment {
                     name: name.trim_ascii().into(),
                     expression: expression.into(),
                 });
@@ -216,14 +220,14 @@ mod tests {
     #[test]
     fn values_are_neither_inputs_nor_flags() {
         let line = line("-Map v.o -soname -r -plugin x.so -z defs --wrap=f -h -lx a.o");
-        assert_eq!(line.items, [Item::File("a.o".into(), Mode::default())]);
+        assert_eq!(line.input_args, [InputArg::File("a.o".into(), InputFlags::default())]);
         assert!(!line.relocatable);
     }
 
     #[test]
     fn long_options_with_one_dash_are_not_short_ones() {
         let line = line("-o app -orphan-handling=place -export-dynamic -lto-O2 -eh-frame-hdr");
-        assert_eq!((line.output, line.entry, line.items), (Some("app".into()), None, vec![]));
+        assert_eq!((line.output, line.entry, line.input_args), (Some("app".into()), None, vec![]));
     }
 
     #[test]

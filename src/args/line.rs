@@ -14,7 +14,7 @@ pub enum Syntax {
 
 /// What holds for the inputs that follow, until an option changes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mode {
+pub struct InputFlags {
     pub whole_archive: bool,
     pub static_only: bool,
     pub as_needed: bool,
@@ -22,12 +22,12 @@ pub struct Mode {
 
 /// Something whose position on the line matters.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Item {
-    File(PathBuf, Mode),
+pub enum InputArg {
+    File(PathBuf, InputFlags),
     /// The value of `-l`.
-    Library(OsString, Mode),
+    Library(OsString, InputFlags),
     /// The value of `-T`.
-    Script(PathBuf, Mode),
+    Script(PathBuf, InputFlags),
     /// The two sides of `--defsym`.
     Assignment {
         name: Vec<u8>,
@@ -43,7 +43,7 @@ pub enum Item {
 pub struct CommandLine {
     pub args: Vec<OsString>,
     pub syntax: Syntax,
-    pub items: Vec<Item>,
+    pub input_args: Vec<InputArg>,
     pub search_dirs: Vec<PathBuf>,
     pub sysroot: Option<PathBuf>,
     pub no_default_dirs: bool,
@@ -92,7 +92,7 @@ impl CommandLine {
     }
 
     pub fn has_script(&self) -> bool {
-        self.items.iter().any(|item| matches!(item, Item::Script(..)))
+        self.input_args.iter().any(|item| matches!(item, InputArg::Script(..)))
     }
 
     pub fn output(&self) -> &Path {

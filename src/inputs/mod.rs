@@ -24,7 +24,7 @@ pub type ObjectId = usize;
 
 /// One thing that the linker does, in the order of the line.
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum InputStep {
     Object(ObjectId),
     WholeArchive(Range<ObjectId>),
     /// Objects that are linked only if needed: an archive, or one after `--start-lib`.
@@ -54,7 +54,7 @@ pub struct Library {
 pub struct Inputs {
     /// Each once, however often the line names it.
     pub objects: Vec<Object>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<InputStep>,
     pub libraries: Vec<Library>,
     /// The header of the first ELF object.
     pub machine: Option<elf::ElfHeader>,

@@ -2,8 +2,8 @@
 
 use super::scan::{Kind, Scanned, scan};
 use super::search::SearchPath;
-use super::{Inputs, Library, ObjectId, Step};
-use crate::args::{CommandLine, Item, Mode};
+use super::{InputStep, Inputs, Library, ObjectId};
+use crate::args::{CommandLine, InputArg, InputFlags};
 use crate::format::elf;
 use crate::format::script::{self, ScriptCommand};
 use crate::sys::blob::{Blob, FileIdentity};
@@ -46,8 +46,8 @@ struct Walker<'a> {
 }
 
 pub fn walk(line: &CommandLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Inputs> {
-    let named = line.items.iter().filter_map(|item| match item {
-        Item::File(path, _) => Some(path.as_path()),
+    let named = line.input_args.iter().filter_map(|item| match item {
+        InputArg::File(path, _) => Some(path.as_path()),
         _ => None,
     });
     let mut named: Vec<_> = named.collect();
@@ -65,36 +65,38 @@ pub fn walk(line: &CommandLine, linker: Option<&Linker>, scheduler: &Scheduler) 
         script_commands: 0,
         script_bytes: 0,
     };
-    line.items.iter().try_for_each(|item| walker.item(item))?;
+    line.input_args.iter().try_for_each(|item| walker.item(item))?;
     Ok(walker.inputs)
 }
 
 impl Walker<'_> {
-    fn item(&mut self, item: &Item) -> Result<()> {
+    fn item(&mut self, item: &InputArg) -> Result<()> {
         match item {
-            Item::File(path, mode) => {
+            InputArg::File(path, mode) => {
                 let is_ahead = self.ahead.contains_key(path.as_path());
                 let found =
                     if is_ahead { Some(path.clone()) } else { first_file(self.search.file(path)) };
                 return self.file(path, found, *mode);
             }
-            Item::Script(path, mode) => {
+            InputArg::Script(path, mode) => {
                 return self.file(path, first_file(self.search.here_or_searched(path)), *mode);
             }
-            Item::Library(name, mode) => return self.library(name, *mode),
-            Item::Assignment { name, expression } => {
+            InputArg::Library(name, mode) => return self.library(name, *mode),
+            InputArg::Assignment { name, expression } => {
                 let references =
-                    script::symbols_in(expression).map(|name| Step::Reference(name.into()));
-                self.inputs.steps.extend(references.chain([Step::Definition(name.clone())]));
+                    script::symbols_in(expression).map(|name| InputStep::Reference(name.into()));
+                self.inputs.steps.extend(references.chain([InputStep::Definition(name.clone())]));
             }
-            Item::StartGroup | Item::StartLib => self.inputs.steps.push(Step::StartGroup),
-            Item::EndGroup | Item::EndLib => self.inputs.steps.push(Step::EndGroup),
+            InputArg::StartGroup | InputArg::StartLib => {
+                self.inputs.steps.push(InputStep::StartGroup)
+            }
+            InputArg::EndGroup | InputArg::EndLib => self.inputs.steps.push(InputStep::EndGroup),
         }
-        self.in_lib = *item == Item::StartLib || self.in_lib && *item != Item::EndLib;
+        self.in_lib = *item == InputArg::StartLib || self.in_lib && *item != InputArg::EndLib;
         Ok(())
     }
 
-    fn file(&mut self, name: &Path, found: Option<PathBuf>, mode: Mode) -> Result<()> {
+    fn file(&mut self, name: &Path, found: Option<PathBuf>, mode: InputFlags) -> Result<()> {
         match found.map(|path| self.load(&path, None)).transpose()?.flatten() {
             Some(file) => self.add(file, mode, false),
             None => {
@@ -104,7 +106,7 @@ impl Walker<'_> {
         }
     }
 
-    fn library(&mut self, name: &OsStr, mode: Mode) -> Result<()> {
+    fn library(&mut self, name: &OsStr, mode: InputFlags) -> Result<()> {
         for skipped in 0.. {
             let candidates = self.search.library(name, mode.static_only);
             let Some(path) = candidates.filter(|path| path.is_file()).nth(skipped) else { break };
@@ -159,14 +161,14 @@ impl Walker<'_> {
         Ok(Some(known))
     }
 
-    fn add(&mut self, file: Rc<Known>, mode: Mode, was_searched: bool) -> Result<()> {
+    fn add(&mut self, file: Rc<Known>, mode: InputFlags, was_searched: bool) -> Result<()> {
         let objects = file.objects.clone();
         self.inputs.steps.push(match &file.kind {
-            Kind::Object if self.in_lib && !mode.whole_archive => Step::Lazy(objects.clone()),
-            Kind::Object => Step::Object(objects.start),
-            Kind::Archive if mode.whole_archive => Step::WholeArchive(objects.clone()),
-            Kind::Archive => Step::Lazy(objects.clone()),
-            Kind::Shared => Step::Shared { id: objects.start, as_needed: mode.as_needed },
+            Kind::Object if self.in_lib && !mode.whole_archive => InputStep::Lazy(objects.clone()),
+            Kind::Object => InputStep::Object(objects.start),
+            Kind::Archive if mode.whole_archive => InputStep::WholeArchive(objects.clone()),
+            Kind::Archive => InputStep::Lazy(objects.clone()),
+            Kind::Shared => InputStep::Shared { id: objects.start, as_needed: mode.as_needed },
             Kind::Script(text) => return self.script(&file, text, mode),
             Kind::Unreadable(_) => return Ok(()),
         });
@@ -183,7 +185,7 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn script(&mut self, file: &Rc<Known>, text: &Blob, mode: Mode) -> Result<()> {
+    fn script(&mut self, file: &Rc<Known>, text: &Blob, mode: InputFlags) -> Result<()> {
         let name = file.path.display();
         if self.open_scripts.iter().any(|open| Rc::ptr_eq(open, file)) {
             bail!("{name}: the linker script includes itself");
@@ -211,11 +213,18 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn script_command(&mut self, command: ScriptCommand, script: &Path, mode: Mode) -> Result<()> {
+    fn script_command(
+        &mut self,
+        command: ScriptCommand,
+        script: &Path,
+        mode: InputFlags,
+    ) -> Result<()> {
         match command {
             ScriptCommand::File { name, as_needed } => {
-                let (path, mode) =
-                    (path_from(name), Mode { as_needed: as_needed || mode.as_needed, ..mode });
+                let (path, mode) = (
+                    path_from(name),
+                    InputFlags { as_needed: as_needed || mode.as_needed, ..mode },
+                );
                 match name.strip_prefix(b"-l") {
                     Some(library) => self.library(path_from(library).as_os_str(), mode)?,
                     None => {
@@ -224,12 +233,14 @@ impl Walker<'_> {
                 }
             }
             ScriptCommand::Include(name) => {
-                self.item(&Item::Script(path_from(name).into(), mode))?
+                self.item(&InputArg::Script(path_from(name).into(), mode))?
             }
             ScriptCommand::SearchDir(directory) => self.search.add(path_from(directory)),
-            ScriptCommand::StartGroup => self.inputs.steps.push(Step::StartGroup),
-            ScriptCommand::EndGroup => self.inputs.steps.push(Step::EndGroup),
-            ScriptCommand::Reference(name) => self.inputs.steps.push(Step::Reference(name.into())),
+            ScriptCommand::StartGroup => self.inputs.steps.push(InputStep::StartGroup),
+            ScriptCommand::EndGroup => self.inputs.steps.push(InputStep::EndGroup),
+            ScriptCommand::Reference(name) => {
+                self.inputs.steps.push(InputStep::Reference(name.into()))
+            }
             ScriptCommand::Entry(name) => self.inputs.entry = Some(name.into()),
         }
         Ok(())

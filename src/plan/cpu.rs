@@ -3,7 +3,7 @@
 use super::draft::Draft;
 use super::{Form, Member, Reads, Staged};
 use crate::format::Magic;
-use crate::inputs::{Inputs, Library, Step};
+use crate::inputs::{InputStep, Inputs, Library};
 use crate::sys::command::Command;
 use crate::sys::{file_name, joined};
 use crate::target::Triple;
@@ -91,7 +91,7 @@ fn is_faster_with_lld(draft: &Draft) -> bool {
 fn start_files(inputs: &Inputs) -> Option<StartFiles> {
     let named = |start: &str| {
         let mut files = inputs.steps.iter().filter_map(|step| match step {
-            Step::Object(id) => Some(&inputs.objects[*id].file),
+            InputStep::Object(id) => Some(&inputs.objects[*id].file),
             _ => None,
         });
         files.find(|file| file_name(file).starts_with(start))
@@ -116,8 +116,8 @@ fn host_libraries(draft: &mut Draft, is_for_host: bool) -> Result<Vec<OsString>>
     args.extend(line.rpaths.iter().flat_map(|rpath| ["-rpath".into(), rpath.clone()]));
     // Another machine's libraries are of no use, but -l may find its own.
     if !is_for_host {
-        let names = line.items.iter().filter_map(|item| match item {
-            crate::args::Item::Library(name, _) => Some(joined("-l", name)),
+        let names = line.input_args.iter().filter_map(|item| match item {
+            crate::args::InputArg::Library(name, _) => Some(joined("-l", name)),
             _ => None,
         });
         return Ok(args.into_iter().chain(names).collect());

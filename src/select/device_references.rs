@@ -41,7 +41,7 @@ pub fn add_needed<'a>(
     match symbols.iter().position(Option::is_none) {
         Some(opaque) => {
             let object = &inputs.objects[images[opaque].0];
-            reasons.fill(Some(Reason::Doubt(format!("the image in {object} lists no symbols"))));
+            reasons.fill(Some(Reason::Fallback(format!("the image in {object} lists no symbols"))));
         }
         None => resolve(&symbols, linked, |index, symbol, by| {
             reasons[index] = Some(Reason::Device { symbol: symbol.into(), by: images[by].0 });

@@ -9,7 +9,7 @@ mod warnings;
 pub use warnings::{MissingKernels, warnings};
 
 use crate::args::{ArchiveRule, Invocation};
-use crate::inputs::{DeviceImage, Inputs, ObjectId, Step};
+use crate::inputs::{DeviceImage, InputStep, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use crate::target::{LlvmVersion, OffloadKind, Target};
 use crate::toolchain::{Flavor, Linker};
@@ -31,7 +31,7 @@ pub enum Reason {
         by: ObjectId,
     },
     /// We cannot tell whether it is needed.
-    Doubt(String),
+    Fallback(String),
     AllMembers,
 }
 
@@ -94,13 +94,13 @@ fn taken_by_host(
     let (mut taken, mut lazy) = (LiveObjects::new(), BTreeSet::new());
     for step in &inputs.steps {
         match step {
-            Step::Object(id) => {
+            InputStep::Object(id) => {
                 taken.extend([*id].into_iter().filter(has_code).map(|id| (id, Reason::Named)))
             }
-            Step::WholeArchive(ids) => {
+            InputStep::WholeArchive(ids) => {
                 taken.extend(ids.clone().filter(has_code).map(|id| (id, Reason::WholeArchive)))
             }
-            Step::Lazy(ids) => lazy.extend(ids.clone().filter(has_code)),
+            InputStep::Lazy(ids) => lazy.extend(ids.clone().filter(has_code)),
             _ => {}
         }
     }
@@ -110,9 +110,9 @@ fn taken_by_host(
     }
     let resolved = match (invocation.options.archives, inputs.unreadable_input()) {
         (ArchiveRule::All, _) => Err(Reason::AllMembers),
-        (_, Some(doubt)) => Err(Reason::Doubt(doubt)),
+        (_, Some(doubt)) => Err(Reason::Fallback(doubt)),
         _ => host::resolve(&invocation.line, inputs, flavor, scheduler)
-            .map_err(|e| Reason::Doubt(format!("{e:#}"))),
+            .map_err(|e| Reason::Fallback(format!("{e:#}"))),
     };
     taken.extend(lazy.into_iter().filter_map(|id| match &resolved {
         Ok(extracted) => Some((id, extracted[id].clone()?)),
@@ -146,7 +146,7 @@ impl Reason {
             Self::Device { symbol, by } => {
                 format!("the device code of {} needs {}", inputs.objects[*by], demangle(symbol))
             }
-            Self::Doubt(why) => format!("kept in doubt: {why}"),
+            Self::Fallback(why) => format!("kept in doubt: {why}"),
             Self::AllMembers => "--wrapper-archives=all".into(),
         }
     }

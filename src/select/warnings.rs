@@ -6,7 +6,7 @@ use crate::format::elf::Dynamic;
 use crate::format::entry::OffloadEntry;
 use crate::format::major_version;
 use crate::format::symbols::demangle;
-use crate::inputs::{Inputs, Object, ObjectId, Step};
+use crate::inputs::{InputStep, Inputs, Object, ObjectId};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::report::{list, list_all};
 use crate::target::{Arch, LlvmVersion, OffloadKind};
@@ -34,8 +34,8 @@ fn old_hip<'a>(taken: impl Iterator<Item = &'a Object>, inputs: &Inputs) -> Opti
     let old: Vec<_> =
         taken.filter(|object| object.device.as_ref().is_some_and(|code| code.is_old_hip)).collect();
     // Where the old driver does the link, it adds an object with their fat binary.
-    let has_fat_binary = |step: &Step| {
-        let Step::Object(id) = step else { return false };
+    let has_fat_binary = |step: &InputStep| {
+        let InputStep::Object(id) = step else { return false };
         let symbols = inputs.objects[*id].symbols().unwrap_or_default();
         symbols
             .iter()

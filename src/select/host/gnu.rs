@@ -6,7 +6,7 @@
 use super::{Extracted, Link, because};
 use crate::format::elf::Dynamic;
 use crate::format::symbols::{Binding, Symbol};
-use crate::inputs::{ObjectId, Step};
+use crate::inputs::{InputStep, ObjectId};
 use crate::toolchain::Flavor;
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
@@ -74,12 +74,12 @@ pub fn resolve(link: &Link, flavor: Flavor) -> Extracted {
     while let Some(step) = steps.get(next) {
         next += 1;
         match step {
-            Step::StartGroup => groups.push((next, resolver.load_count)),
-            Step::EndGroup => {}
+            InputStep::StartGroup => groups.push((next, resolver.load_count)),
+            InputStep::EndGroup => {}
             _ => resolver.step(step),
         }
         // The end of the line closes a group too.
-        if (matches!(step, Step::EndGroup) || next == steps.len())
+        if (matches!(step, InputStep::EndGroup) || next == steps.len())
             && let Some((start, before)) = groups.pop()
             && before != resolver.load_count
         {
@@ -93,7 +93,7 @@ pub fn resolve(link: &Link, flavor: Flavor) -> Extracted {
 impl<'a> Resolver<'a> {
     fn index_archives(&mut self) {
         let archives = self.link.inputs.steps.iter().filter_map(|step| match step {
-            Step::Lazy(members) => Some(members.clone()),
+            InputStep::Lazy(members) => Some(members.clone()),
             _ => None,
         });
         for id in archives.collect::<HashSet<_>>().into_iter().flatten() {
@@ -105,19 +105,19 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn step(&mut self, step: &'a Step) {
+    fn step(&mut self, step: &'a InputStep) {
         match step {
-            Step::Object(id) => self.load(*id, false),
-            Step::WholeArchive(members) => members.clone().for_each(|id| self.load(id, false)),
-            Step::Lazy(members) => self.search(members),
-            Step::Shared { id, as_needed } => {
+            InputStep::Object(id) => self.load(*id, false),
+            InputStep::WholeArchive(members) => members.clone().for_each(|id| self.load(id, false)),
+            InputStep::Lazy(members) => self.search(members),
+            InputStep::Shared { id, as_needed } => {
                 self.shared(*id, *as_needed && self.flavor == Flavor::Bfd)
             }
-            Step::Reference(name) => self.want(self.link.redirect(name), None),
-            Step::Definition(name) if self.flavor == Flavor::Bfd => {
+            InputStep::Reference(name) => self.want(self.link.redirect(name), None),
+            InputStep::Definition(name) if self.flavor == Flavor::Bfd => {
                 self.slots.entry(name).or_default().state = State::Defined
             }
-            Step::Definition(_) | Step::StartGroup | Step::EndGroup => {}
+            InputStep::Definition(_) | InputStep::StartGroup | InputStep::EndGroup => {}
         }
     }
 

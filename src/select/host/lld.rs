@@ -2,7 +2,7 @@
 
 use super::{Extracted, Link, because};
 use crate::format::symbols::{Binding, Symbol};
-use crate::inputs::{ObjectId, Step};
+use crate::inputs::{InputStep, ObjectId};
 use foldhash::HashMap;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -55,10 +55,10 @@ pub fn resolve(link: &Link) -> Extracted {
     link.line.undefined.iter().for_each(|name| resolver.request(name, false));
     for step in &link.inputs.steps {
         match step {
-            Step::Object(id) => resolver.load(*id),
-            Step::WholeArchive(members) => members.clone().for_each(|id| resolver.load(id)),
-            Step::Lazy(members) => members.clone().for_each(|id| resolver.offer(id)),
-            Step::Shared { id, .. } => resolver.shared(*id),
+            InputStep::Object(id) => resolver.load(*id),
+            InputStep::WholeArchive(members) => members.clone().for_each(|id| resolver.load(id)),
+            InputStep::Lazy(members) => members.clone().for_each(|id| resolver.offer(id)),
+            InputStep::Shared { id, .. } => resolver.shared(*id),
             _ => {}
         }
     }

@@ -8,7 +8,7 @@ mod mold;
 use super::Reason;
 use crate::args::CommandLine;
 use crate::format::symbols::Symbol;
-use crate::inputs::{Inputs, ObjectId, Step};
+use crate::inputs::{InputStep, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Flavor;
 use anyhow::Result;
@@ -69,7 +69,7 @@ impl Link<'_> {
     /// The symbols that scripts and `--defsym` refer to.
     fn mentioned(&self) -> impl Iterator<Item = &[u8]> {
         self.inputs.steps.iter().filter_map(|step| match step {
-            Step::Reference(name) => Some(&name[..]),
+            InputStep::Reference(name) => Some(&name[..]),
             _ => None,
         })
     }

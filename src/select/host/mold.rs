@@ -3,7 +3,7 @@
 
 use super::{Extracted, Link, because};
 use crate::format::symbols::Binding;
-use crate::inputs::{ObjectId, Step};
+use crate::inputs::{InputStep, ObjectId};
 use foldhash::HashMap;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,9 +31,9 @@ pub fn resolve(link: &Link) -> Extracted {
     let requests = undefined.chain(link.entry()).chain(link.mentioned());
     for step in &link.inputs.steps {
         match step {
-            Step::Object(id) => roles[*id] = Role::Linked,
-            Step::WholeArchive(members) => roles[members.clone()].fill(Role::Linked),
-            Step::Shared { id, .. } => roles[*id] = Role::Shared,
+            InputStep::Object(id) => roles[*id] = Role::Linked,
+            InputStep::WholeArchive(members) => roles[members.clone()].fill(Role::Linked),
+            InputStep::Shared { id, .. } => roles[*id] = Role::Shared,
             _ => {}
         }
     }
