@@ -2,12 +2,12 @@
 
 mod stages;
 
-use crate::args::Invocation;
+use crate::args::{Invocation, Options};
 use crate::device;
 use crate::explain::Explanation;
 use crate::host::HostLink;
 use crate::inputs::Inputs;
-use crate::select::{self, select};
+use crate::select::{self, Selection};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
 use crate::sys::report;
@@ -15,7 +15,7 @@ use crate::sys::report;
 use crate::sys::runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
-use crate::toolchain::Clang;
+use crate::toolchain::{Clang, Linker};
 use anyhow::Result;
 use stages::Stages;
 use std::mem::ManuallyDrop;
@@ -47,7 +47,7 @@ pub fn link(
         })?;
         let stages = Stages::new(invocation, environment, inputs, selection, scheduler, trace)?;
         stages.check_preconditions(host)?;
-        report::diagnostics(&select::warnings(selection, inputs, options), options.strict)?;
+        report::diagnostics(&selection_warnings(selection, inputs, options), options.strict)?;
 
         let plan = &trace.stage("plan", || stages.plan(linker))?;
         let notices: Vec<_> = plan.notices.iter().map(Diagnostic::warning).collect();
@@ -81,11 +81,43 @@ pub fn explain(
     inputs.first_problem().iter().for_each(report::warning);
     let selection =
         &select(invocation, inputs, linker.as_ref(), caller_version(environment), scheduler)?;
-    report::diagnostics(&select::warnings(selection, inputs, &invocation.options), false)?;
+    report::diagnostics(&selection_warnings(selection, inputs, &invocation.options), false)?;
     let stages = Stages::new(invocation, environment, inputs, selection, scheduler, &trace)?;
     let plan = &stages.plan(linker.as_ref())?;
     let cache_uses = plan.jobs.iter().map(|job| stages.workshop().foresee(job)).collect();
     Ok(Explanation::new(inputs, selection, plan, cache_uses))
+}
+
+fn select<'a>(
+    invocation: &Invocation,
+    inputs: &'a Inputs,
+    linker: Option<&Linker>,
+    caller_version: Option<u32>,
+    scheduler: &Scheduler,
+) -> Result<Selection<'a>> {
+    let Invocation { options, line, .. } = invocation;
+    let flavor = linker.and_then(Linker::flavor_by_name);
+    let live_objects =
+        select::predict_live_objects(inputs, &line.symbols, flavor, options.archives, scheduler);
+
+    // Images that the user brings replace all others.
+    let groups = if options.overrides.is_empty() {
+        select::group_by_target(inputs, &live_objects, &options.requested, scheduler)?
+    } else {
+        Vec::new()
+    };
+    Selection::new(inputs, live_objects, groups, caller_version)
+}
+
+fn selection_warnings(
+    selection: &Selection,
+    inputs: &Inputs,
+    options: &Options,
+) -> Vec<Diagnostic> {
+    if !options.overrides.is_empty() {
+        return Vec::new();
+    }
+    select::warnings(selection, inputs, &options.requested)
 }
 
 fn caller_version(environment: &Environment) -> Option<u32> {

@@ -38,10 +38,11 @@ pub fn parse(words: &[OsString]) -> CommandLine {
             b"wholearchive" if !value.is_empty() => line.input_args.push(file(value, true)),
             b"defaultlib" if value.contains(&b'.') => default_libraries.push(file(value, false)),
             b"defaultlib" => default_libraries.push(file(&[value, b".lib"].concat(), false)),
-            b"include" | b"export" => {
-                line.undefined.extend(value.split(|byte| b"=,".contains(byte)).map(Vec::from))
-            }
-            b"entry" => line.entry = Some(value.into()),
+            b"include" | b"export" => line
+                .symbols
+                .undefined
+                .extend(value.split(|byte| b"=,".contains(byte)).map(Vec::from)),
+            b"entry" => line.symbols.entry = Some(value.into()),
             b"start-lib" => line.input_args.push(InputArg::StartLib),
             b"end-lib" => line.input_args.push(InputArg::EndLib),
             b"help" | b"?" | b"-version" => line.is_query = true,
@@ -50,6 +51,8 @@ pub fn parse(words: &[OsString]) -> CommandLine {
     }
     line.input_args.extend(default_libraries);
     // The C runtime, which the linker adds by itself, calls one of these.
-    line.undefined.extend(["main", "wmain", "WinMain", "wWinMain", "DllMain"].map(Vec::from));
+    line.symbols
+        .undefined
+        .extend(["main", "wmain", "WinMain", "wWinMain", "DllMain"].map(Vec::from));
     line
 }

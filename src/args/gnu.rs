@@ -154,10 +154,13 @@ impl Parser {
             ")" | "end-group" => line.input_args.push(InputArg::EndGroup),
             "start-lib" => line.input_args.push(InputArg::StartLib),
             "end-lib" => line.input_args.push(InputArg::EndLib),
-            "r" | "i" | "Ur" | "relocatable" => line.relocatable = true,
+            "r" | "i" | "Ur" | "relocatable" => {
+                line.relocatable = true;
+                line.symbols.no_default_entry = true;
+            }
             "gc-sections" | "no-gc-sections" => line.gc_sections = name == "gc-sections",
             "fortran-common" | "no-fortran-common" => {
-                line.fortran_common = name == "fortran-common"
+                line.symbols.fortran_common = name == "fortran-common"
             }
             "nostdlib" => line.no_default_dirs = true,
             "version" | "help" => line.is_query = true,
@@ -181,8 +184,8 @@ impl Parser {
             "a" => self.mode.static_only = value == b"archive",
             "b" | "format" => self.is_raw = value == b"binary",
             "m" => line.emulation = Some(value.to_str_lossy().into()),
-            "u" | "undefined" | "require-defined" => line.undefined.push(value.into()),
-            "undefined-glob" => line.undefined_patterns.push(value.into()),
+            "u" | "undefined" | "require-defined" => line.symbols.undefined.push(value.into()),
+            "undefined-glob" => line.symbols.undefined_patterns.push(value.into()),
             "defsym" => {
                 let (name, expression) = value.split_once_str("=").unwrap_or_default();
                 line.input_args.push(InputArg::Assignment {
@@ -190,8 +193,8 @@ impl Parser {
                     expression: expression.into(),
                 });
             }
-            "wrap" => line.wrapped.push(value.into()),
-            "e" | "entry" => line.entry = Some(value.into()),
+            "wrap" => line.symbols.wrapped.push(value.into()),
+            "e" | "entry" => line.symbols.entry = Some(value.into()),
             "o" | "output" => line.output = Some(path()),
             "dependency-file" => line.dependency_file = Some(path()),
             "Map" => line.map_file = Some(path()),
@@ -227,7 +230,10 @@ mod tests {
     #[test]
     fn long_options_with_one_dash_are_not_short_ones() {
         let line = line("-o app -orphan-handling=place -export-dynamic -lto-O2 -eh-frame-hdr");
-        assert_eq!((line.output, line.entry, line.input_args), (Some("app".into()), None, vec![]));
+        assert_eq!(
+            (line.output, line.symbols.entry, line.input_args),
+            (Some("app".into()), None, vec![])
+        );
     }
 
     #[test]

@@ -39,6 +39,22 @@ pub enum InputArg {
     EndLib,
 }
 
+/// The options that bear on which archive members are extracted, wherever they stand.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct SymbolOptions {
+    /// `-u` and its like: symbols that count as undefined although no object refers to them.
+    pub undefined: Vec<Vec<u8>>,
+    /// `--undefined-glob`.
+    pub undefined_patterns: Vec<Vec<u8>>,
+    /// `--wrap`.
+    pub wrapped: Vec<Vec<u8>>,
+    pub entry: Option<Vec<u8>>,
+    /// A relocatable link does not look for `_start`.
+    pub no_default_entry: bool,
+    /// `--fortran-common`, with which lld extracts a member to replace a common symbol.
+    pub fortran_common: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct CommandLine {
     pub args: Vec<OsString>,
@@ -50,13 +66,7 @@ pub struct CommandLine {
     pub rpaths: Vec<OsString>,
     pub emulation: Option<String>,
 
-    /// Symbols that are wanted although no object asks.
-    pub undefined: Vec<Vec<u8>>,
-    pub undefined_patterns: Vec<Vec<u8>>,
-    pub wrapped: Vec<Vec<u8>>,
-    pub entry: Option<Vec<u8>>,
-    /// lld lets a definition in an archive replace a common symbol only on request.
-    pub fortran_common: bool,
+    pub symbols: SymbolOptions,
 
     pub output: Option<PathBuf>,
     pub relocatable: bool,

@@ -8,7 +8,7 @@ mod options;
 mod table;
 
 pub use gnu::takes_separate_value;
-pub use line::{CommandLine, InputArg, InputFlags, Syntax};
+pub use line::{CommandLine, InputArg, InputFlags, SymbolOptions, Syntax};
 pub use options::{ArchiveRule, ExplainFormat, Options};
 pub use table::{from_environment, help};
 

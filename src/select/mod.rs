@@ -1,42 +1,50 @@
-//! Decides which image goes to which target, and keeps the reason.
+//! Decides which image goes to which target, and keeps the reason. There are two steps:
+//!
+//! 1. [`predict_live_objects`] says which objects with device code the host linker will use.
+//! 2. [`group_by_target`] groups the images of a set of live objects, wherever that set is from.
 
 mod device_references;
 mod host;
+mod live;
 mod llvm_version;
 mod targets;
 mod warnings;
 
+pub use live::predict_live_objects;
 pub use warnings::{MissingKernels, warnings};
 
-use crate::args::{ArchiveRule, Invocation};
-use crate::inputs::{DeviceImage, InputStep, Inputs, ObjectId};
+use crate::format::symbols::demangle;
+use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
-use crate::target::{LlvmVersion, OffloadKind, Target};
-use crate::toolchain::{Flavor, Linker};
+use crate::target::{Arch, LlvmVersion, OffloadKind, Target};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 
-#[derive(Clone, Debug)]
+/// Why an object is live, or why its image is selected.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
+    /// The command line or a linker script names the object.
     Named,
     WholeArchive,
-    /// The host link needs this symbol, for that object or else for the command line.
+    /// The host link needs `symbol`: for the object `by`, or else for the command line.
     Host {
         symbol: Vec<u8>,
         by: Option<ObjectId>,
     },
-    /// Only device code needs it.
+    /// The host link leaves the object out, but the device code of `by` needs `symbol`.
     Device {
         symbol: Vec<u8>,
         by: ObjectId,
     },
-    /// We cannot tell whether it is needed.
+    /// We cannot tell whether the object is needed, for this reason, so we keep its device code.
     Fallback(String),
+    /// The user passed `--wrapper-archives=all`.
     AllMembers,
 }
 
-/// Objects with device code, in the order of the line, and why each is taken.
-type LiveObjects = BTreeMap<ObjectId, Reason>;
+/// The objects with device code that the host link uses, in command-line order: those that are
+/// named, and the archive members that are extracted.
+pub type LiveObjects = BTreeMap<ObjectId, Reason>;
 
 pub struct SelectedImage<'a> {
     pub object: ObjectId,
@@ -47,95 +55,61 @@ pub struct SelectedImage<'a> {
 /// The images that become one linked image.
 pub struct Group<'a> {
     pub target: Target,
-    /// The runtimes that get the result.
+    /// The runtimes that get the linked image.
     pub kinds: BTreeSet<OffloadKind>,
     pub images: Vec<SelectedImage<'a>>,
 }
 
+/// The results of both steps, and the LLVM version that follows from them.
 pub struct Selection<'a> {
+    pub live_objects: LiveObjects,
     /// From the greatest target down, as upstream orders them.
     pub groups: Vec<Group<'a>>,
-    /// The objects with device code that the host link takes.
-    pub live_objects: LiveObjects,
+    /// The version whose layouts the registration must follow.
     pub llvm_version: LlvmVersion,
-    /// The newest LLVM that made any of them.
+    /// The newest LLVM that compiled a selected image.
     pub producer: Option<u32>,
 }
 
-pub fn select<'a>(
-    invocation: &Invocation,
+/// Decides which targets are linked, and gives each the images of `live_objects` that are
+/// compatible with it, and those of other archive members that its device code needs.
+/// `requested` holds the architectures that the link asks for by name.
+pub fn group_by_target<'a>(
     inputs: &'a Inputs,
-    linker: Option<&Linker>,
-    caller_version: Option<u32>,
+    live_objects: &LiveObjects,
+    requested: &[Arch],
     scheduler: &Scheduler,
-) -> Result<Selection<'a>> {
-    let taken =
-        taken_by_host(invocation, inputs, linker.and_then(Linker::flavor_by_name), scheduler);
-    let options = &invocation.options;
-    // Images that the user brings replace all others.
-    let mut groups = match options.overrides.is_empty() {
-        true => targets::group(inputs, &taken, &options.requested)?,
-        false => Vec::new(),
-    };
+) -> Result<Vec<Group<'a>>> {
+    let mut groups = targets::group(inputs, live_objects, requested)?;
     for group in &mut groups {
-        device_references::add_needed(group, inputs, &taken, scheduler)?;
+        device_references::add_needed(group, inputs, live_objects, scheduler)?;
     }
-    let (llvm_version, producer) = llvm_version::agree(inputs, &taken, &groups, caller_version)?;
-    Ok(Selection { groups, live_objects: taken, llvm_version, producer })
+    Ok(groups)
 }
 
-fn taken_by_host(
-    invocation: &Invocation,
-    inputs: &Inputs,
-    flavor: Option<Flavor>,
-    scheduler: &Scheduler,
-) -> LiveObjects {
-    let has_code = |id: &ObjectId| inputs.objects[*id].device.is_some();
-    let (mut taken, mut lazy) = (LiveObjects::new(), BTreeSet::new());
-    for step in &inputs.steps {
-        match step {
-            InputStep::Object(id) => {
-                taken.extend([*id].into_iter().filter(has_code).map(|id| (id, Reason::Named)))
-            }
-            InputStep::WholeArchive(ids) => {
-                taken.extend(ids.clone().filter(has_code).map(|id| (id, Reason::WholeArchive)))
-            }
-            InputStep::Lazy(ids) => lazy.extend(ids.clone().filter(has_code)),
-            _ => {}
-        }
+impl<'a> Selection<'a> {
+    /// Fails if the live objects are from LLVM versions that cannot be mixed. `caller_version`
+    /// is that of the clang that started us, which counts where the inputs show none.
+    pub fn new(
+        inputs: &Inputs,
+        live_objects: LiveObjects,
+        groups: Vec<Group<'a>>,
+        caller_version: Option<u32>,
+    ) -> Result<Self> {
+        let (llvm_version, producer) =
+            llvm_version::agree(inputs, &live_objects, &groups, caller_version)?;
+        Ok(Self { live_objects, groups, llvm_version, producer })
     }
-    lazy.retain(|id| !taken.contains_key(id));
-    if lazy.is_empty() {
-        return taken;
-    }
-    let resolved = match (invocation.options.archives, inputs.unreadable_input()) {
-        (ArchiveRule::All, _) => Err(Reason::AllMembers),
-        (_, Some(doubt)) => Err(Reason::Fallback(doubt)),
-        _ => host::resolve(&invocation.line, inputs, flavor, scheduler)
-            .map_err(|e| Reason::Fallback(format!("{e:#}"))),
-    };
-    taken.extend(lazy.into_iter().filter_map(|id| match &resolved {
-        Ok(extracted) => Some((id, extracted[id].clone()?)),
-        Err(reason) => Some((id, reason.clone())),
-    }));
-    taken
-}
 
-impl Selection<'_> {
     /// Version 1, unless the inputs had a later one.
     pub fn offload_binary_version(&self) -> u32 {
-        self.groups
-            .iter()
-            .flat_map(|group| &group.images)
-            .map(|pick| pick.image.version)
-            .max()
-            .unwrap_or(1)
+        let images = self.groups.iter().flat_map(|group| &group.images);
+        images.map(|selected| selected.image.version).max().unwrap_or(1)
     }
 }
 
 impl Reason {
     pub fn describe(&self, inputs: &Inputs) -> String {
-        use crate::format::symbols::demangle;
         match self {
             Self::Named => "named on the line".into(),
             Self::WholeArchive => "its whole archive is linked".into(),

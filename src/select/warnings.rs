@@ -1,7 +1,6 @@
 //! Finds, before anything is linked, the reasons why the program might not work.
 
 use super::Selection;
-use crate::args::Options;
 use crate::format::elf::Dynamic;
 use crate::format::entry::OffloadEntry;
 use crate::format::major_version;
@@ -16,13 +15,10 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_REPORTS: usize = 20;
 const MAX_NAMES: usize = 3;
 
-pub fn warnings(selection: &Selection, inputs: &Inputs, options: &Options) -> Vec<Diagnostic> {
-    if !options.overrides.is_empty() {
-        return Vec::new();
-    }
+pub fn warnings(selection: &Selection, inputs: &Inputs, requested: &[Arch]) -> Vec<Diagnostic> {
     let taken = || selection.live_objects.keys().map(|&id| &inputs.objects[id]);
     let messages = (old_hip(taken(), inputs).into_iter())
-        .chain(absent_architectures(selection, inputs, &options.requested))
+        .chain(absent_architectures(selection, inputs, requested))
         .chain(unregistrable_variables(taken()))
         .chain(old_runtime(selection, inputs));
     let mut warnings: Vec<_> = messages.map(Diagnostic::strict_warning).collect();

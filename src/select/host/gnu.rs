@@ -65,7 +65,9 @@ pub fn resolve(link: &Link, flavor: Flavor) -> Extracted {
     resolver.index_archives();
     // gold looks at scripts and --defsym before any file.
     let mentioned = link.mentioned().filter(|_| flavor == Flavor::Gold);
-    for name in link.line.undefined.iter().map(Vec::as_slice).chain(link.entry()).chain(mentioned) {
+    for name in
+        link.options.undefined.iter().map(Vec::as_slice).chain(link.entry()).chain(mentioned)
+    {
         resolver.want(name, None);
     }
     let (steps, mut next) = (&link.inputs.steps, 0);

@@ -52,7 +52,7 @@ pub fn resolve(link: &Link) -> Extracted {
         loaded: vec![false; count],
         extracted: vec![None; count],
     };
-    link.line.undefined.iter().for_each(|name| resolver.request(name, false));
+    link.options.undefined.iter().for_each(|name| resolver.request(name, false));
     for step in &link.inputs.steps {
         match step {
             InputStep::Object(id) => resolver.load(*id),
@@ -71,7 +71,7 @@ impl<'a> Resolver<'a> {
     fn late_requests(&mut self) {
         let link = self.link;
         link.entry().into_iter().for_each(|name| self.request(name, false));
-        for pattern in &link.line.undefined_patterns {
+        for pattern in &link.options.undefined_patterns {
             let Ok(pattern) = glob::Pattern::new(&String::from_utf8_lossy(pattern)) else {
                 continue;
             };
@@ -134,7 +134,7 @@ impl<'a> Resolver<'a> {
             }
             let slot = self.slots.entry(symbol.name).or_default();
             let replaces_common =
-                self.link.line.fortran_common && symbol.binding == Binding::Defined;
+                self.link.options.fortran_common && symbol.binding == Binding::Defined;
             match slot.state {
                 State::Unseen => slot.state = State::Lazy(id),
                 State::Undefined if slot.is_weak => slot.state = State::Lazy(id),

@@ -6,7 +6,7 @@ mod lld;
 mod mold;
 
 use super::Reason;
-use crate::args::CommandLine;
+use crate::args::SymbolOptions;
 use crate::format::symbols::Symbol;
 use crate::inputs::{InputStep, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
@@ -18,7 +18,7 @@ pub type Extracted = Vec<Option<Reason>>;
 
 /// What every rule starts from.
 struct Link<'a> {
-    line: &'a CommandLine,
+    options: &'a SymbolOptions,
     inputs: &'a Inputs,
     symbols: Vec<Vec<Symbol<'a>>>,
     wraps: Vec<Wrap<'a>>,
@@ -33,8 +33,8 @@ struct Wrap<'a> {
 
 /// For a linker that we do not know, a member is taken if either main rule takes it.
 pub fn resolve(
-    line: &CommandLine,
     inputs: &Inputs,
+    options: &SymbolOptions,
     flavor: Option<Flavor>,
     scheduler: &Scheduler,
 ) -> Result<Extracted> {
@@ -47,8 +47,12 @@ pub fn resolve(
         wrapper: [b"__wrap_", name].concat(),
         real: [b"__real_", name].concat(),
     };
-    let link =
-        Link { line, inputs, symbols, wraps: line.wrapped.iter().map(|name| wrap(name)).collect() };
+    let link = Link {
+        options,
+        inputs,
+        symbols,
+        wraps: options.wrapped.iter().map(|name| wrap(name)).collect(),
+    };
     Ok(match flavor {
         Some(flavor @ (Flavor::Bfd | Flavor::Gold)) => gnu::resolve(&link, flavor),
         Some(Flavor::Lld) => lld::resolve(&link),
@@ -62,8 +66,8 @@ pub fn resolve(
 
 impl Link<'_> {
     fn entry(&self) -> Option<&[u8]> {
-        let default = (!self.line.relocatable).then_some(&b"_start"[..]);
-        self.line.entry.as_deref().or(self.inputs.entry.as_deref()).or(default)
+        let default = (!self.options.no_default_entry).then_some(&b"_start"[..]);
+        self.options.entry.as_deref().or(self.inputs.entry.as_deref()).or(default)
     }
 
     /// The symbols that scripts and `--defsym` refer to.

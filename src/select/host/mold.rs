@@ -27,7 +27,7 @@ fn rank(binding: Binding, role: Role) -> u8 {
 
 pub fn resolve(link: &Link) -> Extracted {
     let mut roles = vec![Role::Lazy; link.symbols.len()];
-    let undefined = link.line.undefined.iter().map(Vec::as_slice);
+    let undefined = link.options.undefined.iter().map(Vec::as_slice);
     let requests = undefined.chain(link.entry()).chain(link.mentioned());
     for step in &link.inputs.steps {
         match step {
