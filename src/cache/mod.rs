@@ -9,6 +9,8 @@
 //! ```
 
 mod key;
+#[cfg(test)]
+mod released_tests;
 mod upkeep;
 
 pub use key::{Key, KeyBuilder};
