@@ -11,6 +11,7 @@ pub mod runner;
 pub mod scheduler;
 pub mod scratch;
 pub mod signals;
+pub mod spool;
 pub mod trace;
 
 use std::ffi::{OsStr, OsString};
