@@ -15,7 +15,7 @@ pub const PARSERS: [(&str, FuzzTarget); 11] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
     ("bundle", |bytes| format::bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| {
-        format::compressed::Compressed::parse(bytes).is_ok() & as_fat_binary(bytes)
+        format::compressed::CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)
     }),
     ("bitcode", |bytes| {
         bitcode::Bitcode::parse(bytes).and_then(bitcode::Bitcode::device_module).is_ok()

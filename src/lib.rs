@@ -49,6 +49,7 @@ mod fatbin;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod rewrite;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -1,9 +1,13 @@
+//! `offlink bundle`: builds and edits HIP bundles.
+
+use crate::container::Data;
 use crate::container::hip::Compression;
-use crate::fatbin::{Bundle, size_prefixed};
+use crate::fatbin::{Bundle, size_prefixed_rope};
 use crate::format::{Magic, spirv};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
 use crate::sys::rope::{self, Rope};
+use crate::sys::spool::Spool;
 use crate::sys::{path_from, signals};
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
@@ -38,45 +42,66 @@ pub struct Args {
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
         signals::watch()?;
-        let contents = match &self.inputs[..] {
-            _ if !self.size_prefixed => self.bundle(environment)?,
-            [module] => Rope::from(
-                size_prefixed(&Blob::open(module)?)
-                    .with_context(|| module.display().to_string())?,
-            ),
-            _ => bail!("--size-prefixed takes one SPIR-V module"),
-        };
+        let contents =
+            if self.size_prefixed { self.prefixed_module()? } else { self.bundle(environment)? };
         contents.publish(&self.output, rope::PLAIN)
     }
 
+    fn prefixed_module(&self) -> Result<Rope> {
+        let [module] = &self.inputs[..] else { bail!("--size-prefixed takes one SPIR-V module") };
+        size_prefixed_rope(Blob::open(module)?).with_context(|| module.display().to_string())
+    }
+
     fn bundle(&self, environment: &Environment) -> Result<Rope> {
+        let spool = Spool::with_files_in(environment.temporary_directory());
         let mut bundle = Bundle::new();
-        for input in &self.inputs {
-            let (arch, path) = match input.as_os_str().as_bytes().split_once_str("=") {
-                Some((arch, path)) if !input.exists() => (arch.to_str_lossy(), path_from(path)),
-                _ => ("".into(), input.as_path()),
-            };
-            add(&mut bundle, path, &arch).with_context(|| path.display().to_string())?;
+        for argument in &self.inputs {
+            let input = BundleInput::parse(argument);
+            input.add_to(&mut bundle, &spool).with_context(|| input.path.display().to_string())?;
         }
+
         for arch in &self.remove {
-            ensure!(bundle.remove(arch.trim()) > 0, "the bundle has no image for {arch}");
+            let removed = bundle.remove(arch.trim());
+            ensure!(removed > 0, "the bundle has no image for {arch}");
         }
         if self.compress {
             let version = crate::args::from_environment(environment)?.compressed_version;
             bundle.compress_as(Compression { level: self.compression_level, version });
         }
-        Ok(bundle.to_rope()?)
+        Ok(bundle.to_rope(&spool)?)
     }
 }
 
-fn add(bundle: &mut Bundle, path: &Path, arch: &str) -> Result<()> {
-    let bytes = Blob::open(path)?;
-    bundle.borrow_from(&bytes);
-    match Magic::of(&bytes) {
-        Magic::Bundle | Magic::CompressedBundle => bundle.merge(&bytes)?,
-        Magic::Spirv => bundle.add_spirv(&bytes)?,
-        Magic::SizePrefixedSpirv => bundle.add_spirv(spirv::strip_size_prefix(&bytes)?)?,
-        _ => bundle.add_code_object(&bytes, arch)?,
-    };
-    Ok(())
+/// An argument of the form `[ID=]FILE`.
+struct BundleInput<'a> {
+    /// Empty if the argument states none.
+    arch: String,
+    path: &'a Path,
+}
+
+impl<'a> BundleInput<'a> {
+    fn parse(argument: &'a Path) -> Self {
+        // A file's name may have an equals sign of its own.
+        if !argument.exists()
+            && let Some((arch, path)) = argument.as_os_str().as_bytes().split_once_str("=")
+        {
+            return Self { arch: arch.to_str_lossy().into(), path: path_from(path) };
+        }
+        Self { arch: String::new(), path: argument }
+    }
+
+    fn add_to(&self, bundle: &mut Bundle, spool: &Spool) -> Result<()> {
+        let file = Blob::open(self.path)?;
+        match Magic::of(&file) {
+            Magic::Bundle | Magic::CompressedBundle => {
+                bundle.merge_data(Data::Shared(file), spool)?
+            }
+            Magic::Spirv => bundle.add_shared_spirv(file)?,
+            Magic::SizePrefixedSpirv => {
+                bundle.add_shared_spirv(file.share(spirv::strip_size_prefix(&file)?))?
+            }
+            _ => bundle.add_shared_code_object(file, &self.arch)?,
+        };
+        Ok(())
+    }
 }

@@ -1,8 +1,13 @@
-use super::files::File;
+//! `offlink extract`: writes device images to files of their own.
+
+use super::files::InputFile;
 use crate::fatbin::{Format, Image};
+use crate::rewrite::prune;
+use crate::sys::environment::Environment;
 use crate::sys::rope::{self, Rope};
 use crate::sys::scratch::{sanitize, sanitized_file_name};
 use crate::sys::signals;
+use crate::sys::spool::Spool;
 use crate::target::{Arch, Triple};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -27,25 +32,19 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, environment: &Environment) -> Result<()> {
         signals::watch()?;
+        let spool = Spool::with_files_in(environment.temporary_directory());
+
         let mut count = 0;
         for path in &self.files {
-            let file = File::open(path)?;
+            let file = InputFile::open(path)?;
             for image in file.images()?.into_iter().filter(|image| self.wants(image)) {
-                let (bytes, format) = image
-                    .bytes()
-                    .and_then(|b| Ok((b, image.format()?)))
-                    .with_context(|| file.place_of(&image))?;
-                let output = self.output.join(name(path, &image, format, count));
-                count += 1;
-                std::fs::create_dir_all(&self.output)
-                    .with_context(|| format!("cannot make {}", self.output.display()))?;
-                // A link of that name must not lead us out of the directory.
-                let _ = output.is_symlink().then(|| std::fs::remove_file(&output));
-                signals::check()?;
-                Rope::from(file.share(bytes)).publish(&output, rope::PLAIN)?;
+                let bytes = image.load(&spool).with_context(|| file.describe(&image))?;
+                let output = self.output.join(file_name(path, &image, image.format()?, count));
+                self.write(&bytes.into(), &output)?;
                 super::print(format!("{}\n", output.display()))?;
+                count += 1;
             }
         }
         ensure!(count > 0, "no image matches; `offlink inspect` lists those that there are");
@@ -54,17 +53,41 @@ impl Args {
 
     fn wants(&self, image: &Image) -> bool {
         let target = image.target();
-        let runs_on = |device: Arch| {
-            target.arch.is_generic() == device.is_generic() && target.arch.may_run_on(&device)
-        };
-        (self.arch.is_empty() || self.arch.iter().any(|arch| runs_on(Arch::new(arch.trim()))))
-            && self.triple.as_ref().is_none_or(|triple| Triple::new(triple) == target.triple)
-            && self.kind.as_ref().is_none_or(|kind| kind == image.kind())
+        let arch_matches = self.arch.is_empty()
+            || self.arch.iter().any(|id| prune::is_built_for(&target.arch, &Arch::new(id.trim())));
+        let triple_matches =
+            self.triple.as_ref().is_none_or(|triple| Triple::new(triple) == target.triple);
+        let kind_matches = self.kind.as_ref().is_none_or(|kind| kind == image.kind());
+        arch_matches && triple_matches && kind_matches
+    }
+
+    fn write(&self, image: &Rope, path: &Path) -> Result<()> {
+        std::fs::create_dir_all(&self.output)
+            .with_context(|| format!("cannot make {}", self.output.display()))?;
+
+        // A symbolic link of that name must not lead us out of the directory.
+        if path.is_symlink() {
+            std::fs::remove_file(path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        signals::check()?;
+        image.publish(path, rope::PLAIN)
     }
 }
 
 /// `FILE[.MEMBER].N.TRIPLE.ARCH.EXTENSION`. Each part comes from a file, so none keeps a slash.
-fn name(file: &Path, image: &Image, format: Format, number: usize) -> String {
+fn file_name(file: &Path, image: &Image, format: Format, number: usize) -> String {
+    let mut parts = vec![sanitized_file_name(file)];
+    if let Some(member) = image.member() {
+        parts.push(sanitized_file_name(member.as_ref()));
+    }
+    parts.push(number.to_string());
+    for part in [image.triple(), image.arch()] {
+        if !part.is_empty() {
+            parts.push(sanitize(part));
+        }
+    }
+
     let extension = match format {
         Format::Elf => "o",
         Format::Bitcode => "bc",
@@ -72,12 +95,6 @@ fn name(file: &Path, image: &Image, format: Format, number: usize) -> String {
         Format::Unknown => "bin",
         other => other.name(),
     };
-    let source = [sanitized_file_name(file)]
-        .into_iter()
-        .chain(image.member().map(|member| sanitized_file_name(member.as_ref())));
-    let target =
-        [image.triple(), image.arch()].into_iter().filter(|part| !part.is_empty()).map(sanitize);
-    let parts: Vec<_> =
-        source.chain([number.to_string()]).chain(target).chain([extension.into()]).collect();
+    parts.push(extension.into());
     parts.join(".")
 }

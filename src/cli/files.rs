@@ -1,73 +1,74 @@
 //! Opens the files that a subcommand looks into.
 
-use crate::fatbin::{self, Image};
+use crate::container::thin::{self, ThinMember};
+use crate::container::{self, Data};
+use crate::fatbin::Image;
 use crate::format::Magic;
-use crate::format::archive::{self, Place};
 use crate::sys::blob::Blob;
-use crate::sys::path_from;
 use anyhow::{Context, Result};
-use bstr::ByteSlice;
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-pub struct File {
-    pub path: PathBuf,
-    /// The file itself or, for a thin archive, its members by name.
-    parts: Vec<(Option<String>, Blob)>,
+pub struct InputFile {
+    path: PathBuf,
+    contents: InputContents,
 }
 
-impl File {
+enum InputContents {
+    Bytes(Blob),
+    ThinArchive(Vec<ThinMember>),
+}
+
+impl InputFile {
     pub fn open(path: &Path) -> Result<Self> {
         let bytes = Blob::open(path)?;
-        if Magic::of(&bytes) != Magic::ThinArchive {
-            return Ok(Self { path: path.into(), parts: vec![(None, bytes)] });
-        }
-        let (mut parts, mut nested) = (Vec::new(), HashSet::new());
-        for member in archive::parse(&bytes).with_context(|| path.display().to_string())? {
-            // A nested archive is named once for each of its members.
-            if member.place == Place::File || nested.insert(member.name.clone()) {
-                let bytes = Blob::open(&path.with_file_name(path_from(&member.name)))
-                    .with_context(|| path.display().to_string())?;
-                parts.push((Some(member.name.to_str_lossy().into()), bytes));
+        let contents = if Magic::of(&bytes) == Magic::ThinArchive {
+            let members = thin::members(path, &bytes, Blob::open);
+            InputContents::ThinArchive(members.with_context(|| path.display().to_string())?)
+        } else {
+            InputContents::Bytes(bytes)
+        };
+        Ok(Self { path: path.into(), contents })
+    }
+
+    /// For a thin archive, the size of its members.
+    pub fn size(&self) -> u64 {
+        match &self.contents {
+            InputContents::Bytes(bytes) => bytes.len() as u64,
+            InputContents::ThinArchive(members) => {
+                members.iter().map(|member| member.bytes.len() as u64).sum()
             }
         }
-        Ok(Self { path: path.into(), parts })
     }
 
-    pub fn size(&self) -> u64 {
-        self.parts.iter().map(|(_, bytes)| bytes.len() as u64).sum()
-    }
-
-    pub fn images(&self) -> Result<Vec<Image<'_>>> {
-        let mut all = Vec::new();
-        for (member, bytes) in self
-            .parts
-            .iter()
-            .filter(|(member, bytes)| member.is_none() || Magic::of(bytes) != Magic::Unknown)
-        {
-            let images = fatbin::read(bytes).with_context(|| self.name(member.as_deref()))?;
-            all.extend(images.into_iter().map(|image| image.or_in_member(member)));
+    pub fn images(&self) -> Result<Vec<Image<'static>>> {
+        match &self.contents {
+            InputContents::Bytes(bytes) => {
+                let root = container::parse(Data::Shared(bytes.clone()));
+                let root = root.with_context(|| self.name(None))?;
+                Ok(root.images().into_iter().map(Image).collect())
+            }
+            InputContents::ThinArchive(members) => {
+                let mut images = Vec::new();
+                for ThinMember { name, bytes } in members {
+                    let node = container::parse_member(name.clone(), Data::Shared(bytes.clone()));
+                    let node = node.with_context(|| self.name(Some(&name.to_string())))?;
+                    images.extend(node.images().into_iter().map(Image));
+                }
+                Ok(images)
+            }
         }
-        Ok(all)
-    }
-
-    /// An image's `bytes`, which are copied only if they were compressed.
-    pub fn share(&self, bytes: &[u8]) -> Blob {
-        let holder = self.parts.iter().find(|(_, part)| part.offset_of(bytes).is_some());
-        holder.map_or_else(|| bytes.to_vec().into(), |(_, part)| part.share(bytes))
     }
 
     /// `libk.a(k.o)`, for messages.
     pub fn name(&self, member: Option<&str>) -> String {
-        format!(
-            "{}{}",
-            self.path.display(),
-            member.map_or(String::new(), |member| format!("({member})"))
-        )
+        match member {
+            Some(member) => format!("{}({member})", self.path.display()),
+            None => self.path.display().to_string(),
+        }
     }
 
     /// What to put before an error about `image`.
-    pub fn place_of(&self, image: &Image) -> String {
+    pub fn describe(&self, image: &Image) -> String {
         format!("{}: the image for {}", self.name(image.member()), image.target())
     }
 }

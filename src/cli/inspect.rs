@@ -1,6 +1,10 @@
-use super::files::File;
+//! `offlink inspect`: lists device images, as a table or as JSON.
+
+use super::files::InputFile;
 use super::{print, size};
 use crate::fatbin::{Image, Kernel, Resources};
+use crate::sys::environment::Environment;
+use crate::sys::spool::Spool;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -21,12 +25,12 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Listing {
-    images: Vec<ImageEntry>,
+struct JsonListing {
+    images: Vec<JsonImage>,
 }
 
 #[derive(Serialize)]
-struct ImageEntry {
+struct JsonImage {
     file: String,
     member: Option<String>,
     kind: String,
@@ -39,46 +43,55 @@ struct ImageEntry {
     kernel_details: Option<Vec<serde_json::Value>>,
 }
 
-/// A row of the table.
+/// What the images in one row of the table have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RowKey {
+    kind: String,
+    triple: String,
+    arch: String,
+}
+
 #[derive(Default)]
-struct Total {
+struct RowTotal {
     images: usize,
     size: u64,
-    stored: u64,
+    stored_size: u64,
     kernels: Vec<Kernel>,
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
-        let mut listing = Listing { images: Vec::new() };
-        for path in &self.files {
-            let file = File::open(path)?;
-            if !self.json {
-                print(self.table(&file)?)?;
-                continue;
-            }
-            // By value, so that an expanded bundle is freed after its last image.
-            for image in file.images()? {
-                listing
-                    .images
-                    .push(self.entry(&file, &image).with_context(|| file.place_of(&image))?);
-            }
+    pub fn run(self, environment: &Environment) -> Result<()> {
+        let spool = Spool::with_files_in(environment.temporary_directory());
+        if self.json {
+            return print(serde_json::to_string_pretty(&self.listing(&spool)?)? + "\n");
         }
-        if self.json { print(serde_json::to_string_pretty(&listing)? + "\n") } else { Ok(()) }
+
+        for path in &self.files {
+            let file = InputFile::open(path)?;
+            print(table(&file, &self.rows(&file, &spool)?)?)?;
+        }
+        Ok(())
     }
 
-    fn entry(&self, file: &File, image: &Image) -> Result<ImageEntry> {
-        let kernels = image.kernels()?;
-        let details = |kernel: &Kernel| match (&kernel.name, kernel.demangled(), kernel.resources) {
-            (name, demangled, Some(Resources { sgprs, vgprs, agprs, lds, scratch })) => {
-                serde_json::json!({
-                    "name": name, "demangled": demangled,
-                    "sgprs": sgprs, "vgprs": vgprs, "agprs": agprs, "lds": lds, "scratch": scratch,
-                })
+    fn listing(&self, spool: &Spool) -> Result<JsonListing> {
+        let mut images = Vec::new();
+        for path in &self.files {
+            let file = InputFile::open(path)?;
+            // The loop consumes the images, so a decompressed bundle is freed after its last one.
+            for image in file.images()? {
+                let listed = self.json_image(&file, &image, spool);
+                images.push(listed.with_context(|| file.describe(&image))?);
             }
-            (name, demangled, None) => serde_json::json!({ "name": name, "demangled": demangled }),
-        };
-        Ok(ImageEntry {
+        }
+        Ok(JsonListing { images })
+    }
+
+    fn json_image(&self, file: &InputFile, image: &Image, spool: &Spool) -> Result<JsonImage> {
+        let kernels = kernels(image, spool)?;
+        let kernel_details =
+            if self.kernels { Some(kernels.iter().map(json_kernel).collect()) } else { None };
+
+        Ok(JsonImage {
             file: file.name(None),
             member: image.member().map(String::from),
             kind: image.kind().into(),
@@ -86,51 +99,96 @@ impl Args {
             arch: image.arch().into(),
             format: image.format()?.name(),
             size: image.size(),
-            kernel_details: self.kernels.then(|| kernels.iter().map(details).collect()),
             kernels: kernels.into_iter().map(|kernel| kernel.name).collect(),
+            kernel_details,
         })
     }
 
-    fn table(&self, file: &File) -> Result<String> {
-        let mut totals = BTreeMap::<[String; 3], Total>::new();
+    fn rows(&self, file: &InputFile, spool: &Spool) -> Result<BTreeMap<RowKey, RowTotal>> {
+        let mut rows = BTreeMap::<RowKey, RowTotal>::new();
         for image in file.images()? {
-            let total = totals
-                .entry([image.kind(), image.triple(), image.arch()].map(String::from))
-                .or_default();
-            (total.images, total.size, total.stored) =
-                (total.images + 1, total.size + image.size(), total.stored + image.stored_size());
+            let key = RowKey {
+                kind: image.kind().into(),
+                triple: image.triple().into(),
+                arch: image.arch().into(),
+            };
+            let total = rows.entry(key).or_default();
+            total.images += 1;
+            total.size += image.size();
+            total.stored_size += image.stored_size();
             if self.kernels {
-                total.kernels.extend(image.kernels().with_context(|| file.place_of(&image))?);
+                total
+                    .kernels
+                    .extend(kernels(&image, spool).with_context(|| file.describe(&image))?);
             }
         }
-        let mut text = format!("{}: {}", file.name(None), size(file.size()));
-        if totals.is_empty() {
-            return Ok(text + ", no device code\n");
+        Ok(rows)
+    }
+}
+
+fn kernels(image: &Image, spool: &Spool) -> Result<Vec<Kernel>> {
+    image.load(spool)?;
+    Ok(image.kernels()?)
+}
+
+fn json_kernel(kernel: &Kernel) -> serde_json::Value {
+    let Some(Resources { sgprs, vgprs, agprs, lds, scratch }) = kernel.resources else {
+        return serde_json::json!({ "name": kernel.name, "demangled": kernel.demangled() });
+    };
+    serde_json::json!({
+        "name": kernel.name, "demangled": kernel.demangled(),
+        "sgprs": sgprs, "vgprs": vgprs, "agprs": agprs, "lds": lds, "scratch": scratch,
+    })
+}
+
+fn table(file: &InputFile, rows: &BTreeMap<RowKey, RowTotal>) -> Result<String> {
+    let mut text = format!("{}: {}", file.name(None), size(file.size()));
+    if rows.is_empty() {
+        return Ok(text + ", no device code\n");
+    }
+
+    let headings = RowKey { kind: "kind".into(), triple: "triple".into(), arch: "arch".into() };
+    let mut widths = ColumnWidths::default();
+    for key in rows.keys().chain([&headings]) {
+        widths.fit(key);
+    }
+
+    writeln!(text, "\n  {}  images {:>11} {:>7}", widths.pad(&headings), "size", "share")?;
+    for (key, total) in rows {
+        let share = 100.0 * total.stored_size as f64 / file.size() as f64;
+        let size = size(total.size);
+        writeln!(text, "  {}  {:6} {size:>11} {share:6.1}%", widths.pad(key), total.images)?;
+        for kernel in &total.kernels {
+            writeln!(text, "      {}", kernel_line(kernel))?;
         }
-        let headings = ["kind", "triple", "arch"].map(String::from);
-        let widths = [0, 1, 2].map(|column| {
-            totals.keys().chain([&headings]).map(|key| key[column].len()).max().unwrap_or(0) + 2
-        });
-        let start = |key: &[String; 3]| {
-            key.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>()
-        };
-        writeln!(text, "\n  {}images {:>11} {:>7}", start(&headings), "size", "share")?;
-        for (key, total) in &totals {
-            let share = 100.0 * total.stored as f64 / file.size() as f64;
-            writeln!(
-                text,
-                "  {}{:6} {:>11} {share:6.1}%",
-                start(key),
-                total.images,
-                size(total.size)
-            )?;
-            for kernel in &total.kernels {
-                let resources = kernel.resources.map_or(String::new(), |Resources { sgprs, vgprs, agprs, lds, scratch }| {
-                    format!("  [sgprs {sgprs}, vgprs {vgprs}, agprs {agprs}, lds {lds}, scratch {scratch}]")
-                });
-                writeln!(text, "      {}{resources}", kernel.demangled())?;
-            }
-        }
-        Ok(text)
+    }
+    Ok(text)
+}
+
+fn kernel_line(kernel: &Kernel) -> String {
+    let name = kernel.demangled();
+    let Some(Resources { sgprs, vgprs, agprs, lds, scratch }) = kernel.resources else {
+        return name;
+    };
+    format!("{name}  [sgprs {sgprs}, vgprs {vgprs}, agprs {agprs}, lds {lds}, scratch {scratch}]")
+}
+
+#[derive(Default)]
+struct ColumnWidths {
+    kind: usize,
+    triple: usize,
+    arch: usize,
+}
+
+impl ColumnWidths {
+    fn fit(&mut self, key: &RowKey) {
+        self.kind = self.kind.max(key.kind.len());
+        self.triple = self.triple.max(key.triple.len());
+        self.arch = self.arch.max(key.arch.len());
+    }
+
+    fn pad(&self, key: &RowKey) -> String {
+        let Self { kind, triple, arch } = *self;
+        format!("{:kind$}  {:triple$}  {:arch$}", key.kind, key.triple, key.arch)
     }
 }

@@ -1,10 +1,13 @@
-use super::files::File;
+//! `offlink pack`: writes and reads offload binaries, with the syntax of `llvm-offload-binary`.
+
+use super::files::InputFile;
 use crate::fatbin::Image;
 use crate::format::Magic;
 use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
 use crate::sys::rope::{self, Rope};
+use crate::sys::spool::Spool;
 use crate::sys::{joined, path_from, signals};
 use crate::target::{LlvmVersion, OffloadKind};
 use crate::toolchain::Clang;
@@ -31,105 +34,148 @@ pub struct Args {
     input: Option<PathBuf>,
 }
 
-/// The pairs of one `--image`. A repeated key has its values joined by commas.
-struct Description<'a>(Vec<(&'a str, Vec<u8>)>);
-
 /// LLVM's tools also take response files, and long options with one dash.
 pub fn as_llvm_reads(args: &[OsString]) -> Result<Vec<OsString>> {
-    let words = crate::args::expand_response_files(args)?.into_iter();
-    Ok(words
-        .map(|word| if word.as_bytes().starts_with(b"-image") { joined("-", word) } else { word })
-        .collect())
+    let mut args = crate::args::expand_response_files(args)?;
+    for arg in &mut args {
+        if arg.as_bytes().starts_with(b"-image") {
+            *arg = joined("-", &arg);
+        }
+    }
+    Ok(args)
 }
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
         signals::watch()?;
-        let major = self.llvm_version.or_else(|| Clang::caller(environment)?.major);
-        let mut packed = Rope::default();
-        for text in &self.image {
-            let done =
-                Description::parse(text.as_bytes()).and_then(|description| match &self.input {
-                    Some(input) => description.unpack(input),
-                    None => description
-                        .pack(major.map_or(LlvmVersion::DEFAULT, LlvmVersion), &mut packed),
-                });
-            done.with_context(|| format!("--image={}", text.display()))?;
+        if let Some(input) = &self.input {
+            let spool = Spool::with_files_in(environment.temporary_directory());
+            return self.for_each_image(|description| description.unpack(input, &spool));
         }
-        self.output.map_or(Ok(()), |output| packed.publish(&output, rope::PLAIN))
+
+        let major = self.llvm_version.or_else(|| Clang::caller(environment)?.major);
+        let llvm_version = major.map_or(LlvmVersion::DEFAULT, LlvmVersion);
+        let mut packed = Rope::default();
+        self.for_each_image(|description| description.pack(llvm_version, &mut packed))?;
+
+        let output = self.output.context("-o is required")?;
+        packed.publish(&output, rope::PLAIN)
+    }
+
+    /// Gives `work` each `--image` in turn. An error names the one that it is about.
+    fn for_each_image(&self, mut work: impl FnMut(ImageDescription) -> Result<()>) -> Result<()> {
+        for text in &self.image {
+            let result = ImageDescription::parse(text.as_bytes()).and_then(&mut work);
+            result.with_context(|| format!("--image={}", text.display()))?;
+        }
+        Ok(())
     }
 }
 
-impl<'a> Description<'a> {
+/// The keys and values of one `--image`. A repeated key has its values joined by commas.
+struct ImageDescription<'a> {
+    pairs: Vec<(&'a str, Vec<u8>)>,
+}
+
+impl<'a> ImageDescription<'a> {
     fn parse(text: &'a [u8]) -> Result<Self> {
         let mut pairs: Vec<(&str, Vec<u8>)> = Vec::new();
         for pair in text.split_str(",").filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once_str("=").unwrap_or((pair, b""));
-            let key = key
-                .to_str()
-                .ok()
-                .filter(|key| key.bytes().all(|b| b.is_ascii_graphic()))
-                .context("a key is not a plain word")?;
+            if !key.iter().all(u8::is_ascii_graphic) {
+                bail!("a key is not a plain word");
+            }
+
+            let key = key.to_str()?;
             match pairs.iter_mut().find(|(known, _)| *known == key) {
                 Some((_, values)) => values.extend([b",", value].concat()),
                 None => pairs.push((key, value.into())),
             }
         }
-        Ok(Self(pairs))
+        Ok(Self { pairs })
     }
 
     fn get(&self, key: &str) -> Option<&[u8]> {
-        self.0.iter().find(|(known, _)| *known == key).map(|(_, value)| &value[..])
+        let (_, value) = self.pairs.iter().find(|(known, _)| *known == key)?;
+        Some(value)
     }
 
     fn file(&self) -> Result<&Path> {
         self.get("file").map(path_from).context("file= is required")
     }
 
+    /// Appends an offload binary with this image to `out`.
     fn pack(&self, llvm_version: LlvmVersion, out: &mut Rope) -> Result<()> {
-        self.get("triple").context("triple= is required")?;
-        let image = Blob::open(self.file()?)?;
-        let kind_number = match self.get("kind").map(ByteSlice::to_str_lossy).as_deref() {
-            None | Some("none") => 0,
-            Some(name) => OffloadKind::from_name(name)
-                .context("kind= must be openmp, cuda, hip or sycl")?
-                .number(llvm_version),
-        };
+        if self.get("triple").is_none() {
+            bail!("triple= is required");
+        }
+        let path = self.file()?;
+        let image = Blob::open(path)?;
+
         let version = llvm_version.offload_binary_version();
-        let image_kind = match self.file()?.extension().unwrap_or_default().as_bytes() {
-            _ if Magic::of(&image) == Magic::Bitcode => ImageKind::Bitcode,
-            b"o" => ImageKind::Object,
-            b"bc" => ImageKind::Bitcode,
-            b"cubin" => ImageKind::Cubin,
-            b"fatbin" => ImageKind::Fatbinary,
-            b"s" => ImageKind::Ptx,
-            b"spv" if version > 1 => ImageKind::Spirv,
-            _ => ImageKind::None,
+        let mut header = OffloadHeader {
+            version,
+            image_kind: image_kind(path, &image, version),
+            kind_number: self.kind_number(llvm_version)?,
+            strings: Vec::new(),
         };
-        let strings = self.0.iter().filter(|(key, _)| !["file", "kind"].contains(key));
-        let strings = strings.map(|(key, value)| (*key, &value[..])).collect();
-        out.push(
-            OffloadHeader { version, image_kind, kind_number, strings }.encode(image.len() as u64),
-        );
+        for (key, value) in &self.pairs {
+            if !["file", "kind"].contains(key) {
+                header.strings.push((key, value));
+            }
+        }
+
+        out.push(header.encode(image.len() as u64));
         out.push(image);
         out.align(offload::ALIGNMENT);
         Ok(())
     }
 
-    fn unpack(&self, input: &Path) -> Result<()> {
-        let file = File::open(input)?;
-        let fits = |image: &Image| {
-            let own = [("triple", image.triple()), ("arch", image.arch()), ("kind", image.kind())];
-            own.iter()
-                .all(|(key, value)| self.get(key).is_none_or(|wanted| wanted == value.as_bytes()))
+    fn kind_number(&self, llvm_version: LlvmVersion) -> Result<u16> {
+        let name = match self.get("kind") {
+            None | Some(b"none") => return Ok(0),
+            Some(name) => name.to_str_lossy(),
         };
-        match &file.images()?.into_iter().filter(fits).collect::<Vec<_>>()[..] {
-            [image] => Rope::from(image.bytes()?.to_vec()).publish(self.file()?, rope::PLAIN),
-            images => bail!(
-                "{} images of {} match, not one; see `offlink extract`",
-                images.len(),
-                input.display()
-            ),
-        }
+        let kind =
+            OffloadKind::from_name(&name).context("kind= must be openmp, cuda, hip or sycl")?;
+        Ok(kind.number(llvm_version))
+    }
+
+    /// Writes the one image of `input` that this describes.
+    fn unpack(&self, input: &Path, spool: &Spool) -> Result<()> {
+        let mut images = InputFile::open(input)?.images()?;
+        images.retain(|image| self.describes(image));
+
+        let [image] = &images[..] else {
+            let count = images.len();
+            bail!("{count} images of {} match, not one; see `offlink extract`", input.display());
+        };
+        Rope::from(image.load(spool)?).publish(self.file()?, rope::PLAIN)
+    }
+
+    fn describes(&self, image: &Image) -> bool {
+        self.allows("triple", image.triple())
+            && self.allows("arch", image.arch())
+            && self.allows("kind", image.kind())
+    }
+
+    fn allows(&self, key: &str, value: &str) -> bool {
+        self.get(key).is_none_or(|wanted| wanted == value.as_bytes())
+    }
+}
+
+/// What the header of an offload binary of `version` calls the `image` that was read from `path`.
+fn image_kind(path: &Path, image: &[u8], version: u32) -> ImageKind {
+    if Magic::of(image) == Magic::Bitcode {
+        return ImageKind::Bitcode;
+    }
+    match path.extension().unwrap_or_default().as_bytes() {
+        b"o" => ImageKind::Object,
+        b"bc" => ImageKind::Bitcode,
+        b"cubin" => ImageKind::Cubin,
+        b"fatbin" => ImageKind::Fatbinary,
+        b"s" => ImageKind::Ptx,
+        b"spv" if version > 1 => ImageKind::Spirv,
+        _ => ImageKind::None,
     }
 }

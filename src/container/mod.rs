@@ -1,3 +1,76 @@
-//! Says what a file holds, and puts it together again. It does no I/O of its own.
+//! Says what a file holds, and puts it together again.
+//!
+//! Device images lie in containers within containers. [`parse`] reads their headers once, into a
+//! tree of [`Node`]s whose leaves are the images:
+//!
+//! ```text
+//! Archive
+//!   Object                      k.o
+//!     OffloadBinaries           the section .llvm.offloading
+//!       OffloadBinary
+//!         Image                 gfx90a
+//!     FatBinaries               the section .hip_fatbin
+//!       CompressedBundle
+//!         Other                 the host's empty entry
+//!         Image                 gfx1100
+//! ```
+//!
+//! [`Node::images`] lists the leaves, and [`rebuild`] writes the file again without some of them.
+//! The link needs only the branches that wait to be linked, which [`HostObject`] gives it.
+//!
+//! `file.rs` recognises files, `host.rs` sections, and `fat_binary.rs` what sections hold. Nothing
+//! here opens a file: the caller supplies the bytes, and a `Spool` for decompressed ones.
 
+mod data;
+mod fat_binary;
+mod file;
 pub mod hip;
+mod host;
+mod node;
+pub mod thin;
+
+pub use data::Data;
+pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
+pub use node::{FoundImage, ImageLabel, Node, NvidiaPayload};
+
+use crate::format;
+use bstr::ByteSlice;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ContainerError {
+    /// The bytes are damaged.
+    #[error("{0}")]
+    Malformed(String),
+    /// The bytes may be sound, but cannot be read or rewritten.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The caller's spool failed.
+    #[error(transparent)]
+    Spool(#[from] std::io::Error),
+}
+
+pub type Result<T> = std::result::Result<T, ContainerError>;
+
+impl ContainerError {
+    /// Says which archive member the error is about.
+    fn in_member(self, name: &[u8]) -> Self {
+        let name = name.to_str_lossy();
+        match self {
+            Self::Malformed(text) => Self::Malformed(format!("member {name}: {text}")),
+            Self::Unsupported(text) => Self::Unsupported(format!("member {name}: {text}")),
+            Self::Spool(_) => self,
+        }
+    }
+}
+
+impl From<format::Error> for ContainerError {
+    fn from(error: format::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+impl From<object::Error> for ContainerError {
+    fn from(error: object::Error) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}

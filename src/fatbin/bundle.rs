@@ -1,10 +1,12 @@
 //! Builds a HIP fat binary.
 
-use super::{Error, OrMalformed, Result, check_spirv};
+use super::{Error, Image, OrMalformed, Result, check_spirv};
 use crate::container::hip::{self, Compression};
+use crate::container::{self, Data};
 use crate::format::{Magic, amdgpu, bundle, elf, identify};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
+use crate::sys::spool::Spool;
 use crate::target::{Arch, Target};
 
 /// A HIP fat binary: one image per target. Adding an image for a target that has one replaces it.
@@ -15,8 +17,6 @@ use crate::target::{Arch, Target};
 pub struct Bundle {
     images: Vec<(Target, Blob)>,
     compression: Option<Compression>,
-    /// Images that lie within this are not copied.
-    source: Blob,
 }
 
 impl Bundle {
@@ -28,47 +28,26 @@ impl Bundle {
     /// Adds a linked AMD code object. `arch` is a target ID such as `gfx90a:xnack+`, which must
     /// agree with the code object's own; if it is empty, that one is used.
     pub fn add_code_object(&mut self, code: &[u8], arch: &str) -> Result<&mut Self> {
-        if Magic::of(code) != Magic::Elf {
-            return Err(Error::Unsupported("this is not an ELF code object".into()));
-        }
-        let header = elf::ElfHeader::parse(code).or_malformed()?;
-        if header.machine != object::elf::EM_AMDGPU {
-            return Err(Error::Unsupported("this is not a code object for an AMD GPU".into()));
-        }
-        if header.is_relocatable() {
-            return Err(Error::Unsupported(
-                "this object must be linked before a runtime can load it".into(),
-            ));
-        }
-        let arch = agree(&Arch::new(arch), &identify::target(code).or_malformed()?.arch)?;
-        Ok(self.add(Target { arch, ..Target::new(amdgpu::TRIPLE, "") }, code))
+        self.add_shared_code_object(code.to_vec().into(), arch)
     }
 
     /// Adds a SPIR-V module, under the architecture `amdgcnspirv`.
     pub fn add_spirv(&mut self, module: &[u8]) -> Result<&mut Self> {
-        check_spirv(module)?;
-        Ok(self.add(Target::new(amdgpu::SPIRV_TRIPLE, amdgpu::SPIRV_ARCH), module))
+        self.add_shared_spirv(module.to_vec().into())
     }
 
     /// Adds every device image of another bundle, compressed or not. After an error nothing
     /// has been added.
     pub fn merge(&mut self, other: &[u8]) -> Result<&mut Self> {
-        if !matches!(Magic::of(other), Magic::Bundle | Magic::CompressedBundle) {
-            return Err(Error::Malformed("this is not a HIP bundle".into()));
-        }
-        let mut merged = self.clone();
-        for image in super::read(other)? {
-            merged.add(image.target(), image.bytes()?);
-        }
-        *self = merged;
-        Ok(self)
+        self.merge_data(Data::Borrowed(other), &Spool::in_memory())
     }
 
     /// Removes the images for `arch`, and returns how many there were. `gfx90a` also stands
     /// for `gfx90a:xnack+` and the like.
     pub fn remove(&mut self, arch: &str) -> usize {
+        let arch = Arch::new(arch);
         let before = self.images.len();
-        self.images.retain(|(target, _)| !names(&Arch::new(arch), &target.arch));
+        self.images.retain(|(target, _)| !names(&arch, &target.arch));
         before - self.images.len()
     }
 
@@ -80,11 +59,49 @@ impl Bundle {
 
     /// The fat binary.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        Ok(self.to_rope()?.to_vec())
+        Ok(self.to_rope(&Spool::in_memory())?.to_vec())
+    }
+}
+
+/// The forms that `offlink bundle` uses, which leave the images in their files.
+impl Bundle {
+    pub(crate) fn add_shared_code_object(&mut self, code: Blob, arch: &str) -> Result<&mut Self> {
+        if Magic::of(&code) != Magic::Elf {
+            return Err(Error::Unsupported("this is not an ELF code object".into()));
+        }
+        let header = elf::ElfHeader::parse(&code).or_malformed()?;
+        if header.machine != object::elf::EM_AMDGPU {
+            return Err(Error::Unsupported("this is not a code object for an AMD GPU".into()));
+        }
+        if header.is_relocatable() {
+            let why = "this object must be linked before a runtime can load it";
+            return Err(Error::Unsupported(why.into()));
+        }
+
+        let own_target = identify::target(&code).or_malformed()?;
+        let arch = agree(&Arch::new(arch), &own_target.arch)?;
+        Ok(self.add(Target { arch, ..Target::new(amdgpu::TRIPLE, "") }, code))
     }
 
-    pub(crate) fn borrow_from(&mut self, source: &Blob) {
-        self.source = source.clone();
+    pub(crate) fn add_shared_spirv(&mut self, module: Blob) -> Result<&mut Self> {
+        check_spirv(&module)?;
+        Ok(self.add(Target::new(amdgpu::SPIRV_TRIPLE, amdgpu::SPIRV_ARCH), module))
+    }
+
+    /// If `other` is compressed, it is decompressed into `spool`.
+    pub(crate) fn merge_data(&mut self, other: Data, spool: &Spool) -> Result<&mut Self> {
+        let magic = Magic::of(other.bytes().map_err(Error::from_container)?);
+        if !matches!(magic, Magic::Bundle | Magic::CompressedBundle) {
+            return Err(Error::Malformed("this is not a HIP bundle".into()));
+        }
+
+        let root = container::parse(other).map_err(Error::from_container)?;
+        let mut merged = self.clone();
+        for image in root.images().into_iter().map(Image) {
+            merged.add(image.target(), image.load(spool)?);
+        }
+        *self = merged;
+        Ok(self)
     }
 
     pub(crate) fn compress_as(&mut self, compression: Compression) -> &mut Self {
@@ -92,19 +109,18 @@ impl Bundle {
         self
     }
 
-    pub(crate) fn to_rope(&self) -> Result<Rope> {
-        let plain = hip::bundle_for(self.images.iter().map(|(target, image)| (target, image)));
-        match self.compression {
-            Some(compression) => compression
-                .in_memory(&plain)
-                .map_err(|error| Error::Unsupported(format!("{error:#}"))),
-            None => Ok(plain),
-        }
+    /// A compressed result lies in `spool`.
+    pub(crate) fn to_rope(&self, spool: &Spool) -> Result<Rope> {
+        let bundle = hip::bundle_for(self.images.iter().map(|(target, image)| (target, image)));
+        let Some(compression) = self.compression else { return Ok(bundle) };
+        compression
+            .compress(&bundle, spool)
+            .map_err(|error| Error::Unsupported(format!("{error:#}")))
     }
 
-    fn add(&mut self, target: Target, image: &[u8]) -> &mut Self {
-        let image = self.source.share(image);
-        match self.images.iter_mut().find(|(own, _)| bundle::id(own) == bundle::id(&target)) {
+    fn add(&mut self, target: Target, image: Blob) -> &mut Self {
+        let id = bundle::id(&target);
+        match self.images.iter_mut().find(|(own, _)| bundle::id(own) == id) {
             Some((_, old)) => *old = image,
             None => self.images.push((target, image)),
         }
@@ -118,12 +134,12 @@ impl std::fmt::Debug for Bundle {
     }
 }
 
-/// Whether someone who says `given` means `own` too.
+/// Whether the target ID `given` stands for `own`, as `gfx90a` does for `gfx90a:xnack+`.
 pub(crate) fn names(given: &Arch, own: &Arch) -> bool {
     !given.is_generic() && given.is_compatible_with(own)
 }
 
-/// The target ID for code that is said to be for `stated` and says of itself `found`.
+/// Merges the target ID that a caller `stated` for some code with the one `found` in it.
 pub(super) fn agree(stated: &Arch, found: &Arch) -> Result<Arch> {
     match stated.merge(found) {
         Some(arch) if arch.is_generic() => {

@@ -1,12 +1,16 @@
 //! One device image, wherever it was found.
 
-use super::{Kernel, OrMalformed, Result, kernels};
-use crate::format::compressed::Compressed;
-use crate::format::{Magic, elf, slice};
+use super::{Error, Kernel, OrMalformed, Result, kernels};
+use crate::container::{FoundImage, NvidiaPayload};
+use crate::format::Magic;
+use crate::format::elf::ElfHeader;
+use crate::sys::blob::Blob;
+use crate::sys::spool::Spool;
 use crate::target::Target;
 use bstr::ByteSlice;
-use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+
+/// PTX names its target within this many bytes, after a comment and its version.
+const PTX_HEADER_SIZE: usize = 4096;
 
 /// What an image's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,17 +44,15 @@ impl Format {
     }
 
     fn of(bytes: &[u8]) -> Self {
+        let start = &bytes[..bytes.len().min(PTX_HEADER_SIZE)];
         match Magic::of(bytes) {
-            Magic::Elf
-                if elf::ElfHeader::parse(bytes)
-                    .is_ok_and(|h| h.machine == object::elf::EM_CUDA) =>
-            {
-                Self::Cubin
-            }
-            Magic::Elf => Self::Elf,
+            Magic::Elf => match ElfHeader::parse(bytes) {
+                Ok(header) if header.machine == object::elf::EM_CUDA => Self::Cubin,
+                _ => Self::Elf,
+            },
             Magic::Bitcode => Self::Bitcode,
             Magic::Spirv => Self::Spirv,
-            _ if bytes[..bytes.len().min(4096)].contains_str(".target sm_") => Self::Ptx,
+            _ if start.contains_str(".target sm_") => Self::Ptx,
             _ => Self::Unknown,
         }
     }
@@ -58,79 +60,47 @@ impl Format {
 
 /// The code for one device, as [`read`](crate::read) found it.
 #[derive(Clone)]
-pub struct Image<'a> {
-    pub(super) member: Option<String>,
-    pub(super) kind: String,
-    pub(super) triple: String,
-    pub(super) arch: String,
-    pub(super) storage: Storage<'a>,
-    /// What its container says, where the bytes are packed in a way that only NVIDIA knows.
-    pub(super) stated_format: Option<Format>,
-}
-
-#[derive(Clone)]
-pub(super) enum Storage<'a> {
-    Plain(Cow<'a, [u8]>),
-    Compressed { bundle: Arc<CompressedBundle<'a>>, offset: u64, size: u64 },
-}
-
-/// Expanded when one of its images is first read, and freed with the last of them.
-pub(super) struct CompressedBundle<'a> {
-    pub packed: Compressed<'a>,
-    pub plain: OnceLock<Vec<u8>>,
-    /// The size of all its images together.
-    pub images_size: u64,
-}
+pub struct Image<'a>(pub(crate) FoundImage<'a>);
 
 impl Image<'_> {
     /// The archive member that holds it, if any.
     pub fn member(&self) -> Option<&str> {
-        self.member.as_deref()
+        self.0.member.as_deref()
     }
 
     /// `openmp`, `cuda`, `hip` or `sycl`; `none` if nothing says.
     pub fn kind(&self) -> &str {
-        &self.kind
+        &self.0.label.language
     }
 
     /// Such as `amdgcn-amd-amdhsa`.
     pub fn triple(&self) -> &str {
-        &self.triple
+        &self.0.label.triple
     }
 
     /// The whole target ID, such as `gfx90a:xnack+`; empty or `generic` if there is none.
     pub fn arch(&self) -> &str {
-        &self.arch
+        &self.0.label.arch
     }
 
-    /// The length of [`bytes`](Self::bytes), known without expanding anything.
+    /// The length of [`bytes`](Self::bytes), known without decompressing anything.
     pub fn size(&self) -> u64 {
-        match &self.storage {
-            Storage::Plain(bytes) => bytes.len() as u64,
-            Storage::Compressed { size, .. } => *size,
-        }
+        self.0.data.size()
     }
 
-    /// The image itself. If its bundle is compressed, that is expanded now.
+    /// The image itself. If its bundle is compressed, that is decompressed now, and stays in
+    /// memory until the last of its images is dropped.
     pub fn bytes(&self) -> Result<&[u8]> {
-        let (bundle, offset, size) = match &self.storage {
-            Storage::Plain(bytes) => return Ok(bytes),
-            Storage::Compressed { bundle, offset, size } => (bundle, *offset, *size),
-        };
-        let plain = match bundle.plain.get() {
-            Some(plain) => plain,
-            None => bundle
-                .packed
-                .decompress()
-                .map(|plain| bundle.plain.get_or_init(|| plain))
-                .or_malformed()?,
-        };
-        slice(plain, offset, size, "a bundle's entry").or_malformed()
+        self.0.data.bytes().map_err(Error::from_container)
     }
 
     /// What the bytes are.
     pub fn format(&self) -> Result<Format> {
-        self.stated_format.map_or_else(|| self.bytes().map(Format::of), Ok)
+        match self.0.label.nvidia_payload {
+            Some(NvidiaPayload::Cubin) => Ok(Format::Cubin),
+            Some(NvidiaPayload::Ptx) => Ok(Format::Ptx),
+            None => Ok(Format::of(self.bytes()?)),
+        }
     }
 
     /// The kernels that it defines; none if NVIDIA's tools compressed it.
@@ -139,30 +109,24 @@ impl Image<'_> {
         kernels::list(bytes, Format::of(bytes)).or_malformed()
     }
 
+    /// Like [`bytes`](Self::bytes), but a compressed bundle is decompressed into `spool`, where
+    /// the other methods then find it.
+    pub(crate) fn load(&self, spool: &Spool) -> Result<Blob> {
+        self.0.data.to_blob(spool).map_err(Error::from_container)
+    }
+
     /// How many bytes of its file it accounts for: in a compressed bundle, its share.
     pub(crate) fn stored_size(&self) -> u64 {
-        let Storage::Compressed { bundle, size, .. } = &self.storage else { return self.size() };
-        (bundle.packed.total_size as f64 * *size as f64 / bundle.images_size.max(1) as f64) as u64
+        self.0.data.stored_size()
     }
 
     pub(crate) fn target(&self) -> Target {
-        Target::new(&self.triple, &self.arch)
-    }
-
-    /// For the members of a thin archive, which are read as files of their own.
-    pub(crate) fn or_in_member(self, member: &Option<String>) -> Self {
-        Self { member: self.member.or_else(|| member.clone()), ..self }
-    }
-
-    pub(super) fn into_owned(self) -> Result<Image<'static>> {
-        let storage = Storage::Plain(self.bytes()?.to_vec().into());
-        let Self { member, kind, triple, arch, stated_format, .. } = self;
-        Ok(Image { member, kind, triple, arch, storage, stated_format })
+        self.0.label.target()
     }
 }
 
 impl std::fmt::Debug for Image<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "Image({} {} {}, {} bytes)", self.kind, self.triple, self.arch, self.size())
+        write!(f, "Image({} {} {}, {} bytes)", self.kind(), self.triple(), self.arch(), self.size())
     }
 }

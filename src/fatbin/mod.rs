@@ -4,17 +4,18 @@ mod bundle;
 mod image;
 mod kernels;
 pub(crate) mod prune;
-mod survey;
 mod tools;
 
 pub use bundle::Bundle;
 pub use image::{Format, Image};
 pub use kernels::{Kernel, Resources};
-pub use survey::read;
 pub use tools::Tools;
 pub(crate) use {bundle::names, tools::relocatable_arch};
 
+use crate::container::{self, ContainerError, Data};
 use crate::format;
+use crate::sys::blob::Blob;
+use crate::sys::rope::Rope;
 
 /// Why something could not be read, built or linked.
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +65,15 @@ impl<T, E: Into<format::Error>> OrMalformed<T> for std::result::Result<T, E> {
 }
 
 impl Error {
+    /// Not a `From`, for the same reason.
+    fn from_container(error: ContainerError) -> Self {
+        match error {
+            ContainerError::Malformed(text) => Self::Malformed(text),
+            ContainerError::Unsupported(text) => Self::Unsupported(text),
+            ContainerError::Spool(error) => Self::Io(error),
+        }
+    }
+
     /// Says in which archive member the trouble is.
     fn in_member(self, name: &[u8]) -> Self {
         let name = String::from_utf8_lossy(name);
@@ -75,15 +85,41 @@ impl Error {
     }
 }
 
+/// Lists the device images in `bytes`, in the order in which they are stored.
+///
+/// `bytes` may be an object file, host bitcode, an archive, a program or a shared library, or
+/// bare: offload binaries, a HIP bundle (compressed or not), an NVIDIA fatbinary, an Intel
+/// container, a code object, or SPIR-V with or without HIPRTC's size prefix. A host file
+/// without device code gives an empty list. Only headers are read, and nothing is copied
+/// except out of host bitcode.
+///
+/// A thin archive is [`Error::Unsupported`], because its members are other files. Read those.
+pub fn read(bytes: &[u8]) -> Result<Vec<Image<'_>>> {
+    let root = container::parse(Data::Borrowed(bytes)).map_err(Error::from_container)?;
+    Ok(root.images().into_iter().map(Image).collect())
+}
+
 /// Puts a SPIR-V module in the form that HIPRTC takes: a 32-bit byte count, then the module.
 pub fn size_prefixed(spirv: &[u8]) -> Result<Vec<u8>> {
+    Ok([&size_prefix(spirv)?, spirv].concat())
+}
+
+/// [`size_prefixed`] without a copy of the module.
+pub(crate) fn size_prefixed_rope(spirv: Blob) -> Result<Rope> {
+    let mut prefixed = Rope::from(size_prefix(&spirv)?.to_vec());
+    prefixed.push(spirv);
+    Ok(prefixed)
+}
+
+fn size_prefix(spirv: &[u8]) -> Result<[u8; 4]> {
     check_spirv(spirv)?;
-    format::spirv::add_size_prefix(spirv).or_malformed()
+    format::spirv::size_prefix(spirv).or_malformed()
 }
 
 fn check_spirv(module: &[u8]) -> Result<()> {
     if format::Magic::of(module) != format::Magic::Spirv {
         return Err(Error::Unsupported("this is not a SPIR-V module".into()));
     }
-    format::spirv::SpirvModule::parse(module).map(drop).or_malformed()
+    format::spirv::SpirvModule::parse(module).or_malformed()?;
+    Ok(())
 }

@@ -3,16 +3,17 @@
 //! What can move shrinks: bare fat binaries, sections of objects, archives. In a linked file
 //! nothing can move, so a bundle gets a shorter table and zeros where the images were.
 
-use super::survey::MAX_NESTING;
 use super::{Error, OrMalformed, Result};
+use crate::container::MAX_ARCHIVE_NESTING as MAX_NESTING;
 use crate::container::hip::{self, Compression};
 use crate::format::archive::{self, NewMember, Place};
 use crate::format::bundle::{self, Table};
-use crate::format::compressed::Compressed;
+use crate::format::compressed::CompressedHeader as Compressed;
 use crate::format::elf_edit::Editor;
 use crate::format::{Magic, elf, offload, skip_padding, symbols};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
+use crate::sys::spool::Spool;
 use crate::target::{Arch, Target};
 use object::{Object, ObjectSection};
 
@@ -199,8 +200,11 @@ impl<'a> Pruner<'a> {
             entry.image(old).map(|image| old.share(image)).or_malformed()
         };
         if may_move {
-            let entries: Result<Vec<_>> =
-                table.entries.iter().map(|entry| Ok((entry.id.into(), image(entry)?))).collect();
+            let entries: Result<Vec<_>> = table
+                .entries
+                .iter()
+                .map(|entry| Ok(hip::BundledImage { id: entry.id.into(), bytes: image(entry)? }))
+                .collect();
             return Ok(hip::bundle(&entries?));
         }
         let mut pruned = Rope::from(table.encode());
@@ -217,12 +221,18 @@ impl<'a> Pruner<'a> {
 
     fn compressed(&self, old: &Blob, may_grow: bool) -> Result<Rope> {
         let packed = Compressed::parse(old).or_malformed()?;
-        let plain = self.plain(&packed.decompress().or_malformed()?.into(), true)?;
+        let mut decoder = packed.decoder(old).or_malformed()?;
+        let mut plain = Vec::new();
+        while let Some(chunk) = decoder.next_chunk().or_malformed()? {
+            plain.extend(chunk);
+        }
+        let plain = self.plain(&plain.into(), true)?;
         for level in LEVELS {
             let compression =
                 Compression { level: Some(level), version: (packed.version == 3).then_some(3) };
-            let new =
-                compression.in_memory(&plain).map_err(|error| refusal(&format!("{error:#}")))?;
+            let new = compression
+                .compress(&plain, &Spool::in_memory())
+                .map_err(|error| refusal(&format!("{error:#}")))?;
             if may_grow || new.len() <= old.len() as u64 {
                 return Ok(new);
             }
@@ -231,7 +241,7 @@ impl<'a> Pruner<'a> {
     }
 
     fn keeps_entry(&self, id: &str) -> bool {
-        bundle::parse_id(id).is_none_or(|(_, target)| self.keeps(&target))
+        bundle::parse_id(id).is_none_or(|id| self.keeps(&id.target))
     }
 }
 

@@ -18,9 +18,12 @@ pub const ALIGNMENT: u64 = 4096;
 /// The runtime ignores the host entry, and upstream names this one on every host.
 pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
+const HEADER_SIZE: u64 = 32;
+/// The size of an entry without its ID.
+const ENTRY_SIZE: u64 = 24;
 const MAX_ENTRIES: u64 = 4096;
 const MAX_ID: u64 = 1024;
-pub const MAX_TABLE_SIZE: u64 = 32 + MAX_ENTRIES * (24 + MAX_ID);
+pub const MAX_TABLE_SIZE: u64 = HEADER_SIZE + MAX_ENTRIES * (ENTRY_SIZE + MAX_ID);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BundleEntry<'a> {
@@ -29,10 +32,16 @@ pub struct BundleEntry<'a> {
     pub size: u64,
 }
 
+#[derive(Default)]
 pub struct Table<'a> {
     pub entries: Vec<BundleEntry<'a>>,
-    /// The size of the header and the entries.
-    pub length: u64,
+}
+
+/// What the ID of a device entry says.
+pub struct DeviceId<'a> {
+    /// Such as `hip` or `openmp`.
+    pub language: &'a str,
+    pub target: Target,
 }
 
 impl<'a> Table<'a> {
@@ -46,55 +55,73 @@ impl<'a> Table<'a> {
         if count > MAX_ENTRIES {
             malformed!("the bundle has {count} entries; the limit is {MAX_ENTRIES}");
         }
+
         let mut entries = Vec::new();
         for _ in 0..count {
-            let (offset, size, id_length) = (cursor.u64()?, cursor.u64()?, cursor.u64()?);
-            if id_length > MAX_ID {
-                malformed!("a bundle entry's ID has {id_length} bytes; the limit is {MAX_ID}");
-            }
-            let id = cursor.take(id_length)?;
-            match id.to_str() {
-                Ok(id) if id.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                    entries.push(BundleEntry { id, offset, size });
-                }
-                _ => malformed!("a bundle entry's ID is not a plain word: {:?}", id.as_bstr()),
-            }
+            entries.push(BundleEntry::parse(&mut cursor)?);
         }
-        Ok(Self { entries, length: (bytes.len() - cursor.rest.len()) as u64 })
+        Ok(Self { entries })
     }
 
-    /// Places images of the given IDs and sizes, in that order.
-    pub fn lay_out(images: &[(&'a str, u64)]) -> Self {
-        let length = images.iter().fold(32, |sum, (id, _)| sum + 24 + id.len() as u64);
-        let mut end = length;
-        let place = |&(id, size): &(&'a str, u64)| {
-            let offset = end.next_multiple_of(ALIGNMENT);
-            end = offset + size;
-            BundleEntry { id, offset, size }
-        };
-        Self { entries: images.iter().map(place).collect(), length }
+    /// Places the images after the table, in the order of their entries.
+    pub fn assign_offsets(&mut self) {
+        let mut end = self.size();
+        for entry in &mut self.entries {
+            entry.offset = end.next_multiple_of(ALIGNMENT);
+            end = entry.offset + entry.size;
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = [MAGIC, &(self.entries.len() as u64).to_le_bytes()].concat();
-        for BundleEntry { id, offset, size } in &self.entries {
-            out.extend([*offset, *size, id.len() as u64].into_iter().flat_map(u64::to_le_bytes));
-            out.extend(id.bytes());
+        let mut out = MAGIC.to_vec();
+        out.extend((self.entries.len() as u64).to_le_bytes());
+        for entry in &self.entries {
+            out.extend(entry.offset.to_le_bytes());
+            out.extend(entry.size.to_le_bytes());
+            out.extend((entry.id.len() as u64).to_le_bytes());
+            out.extend(entry.id.bytes());
         }
         out
     }
 
     /// Where the bundle ends. No field says so: it is the end of the last image.
     pub fn end(&self) -> u64 {
-        let images = self.entries.iter().filter(|entry| entry.size != 0);
-        images.map(|entry| entry.offset.saturating_add(entry.size)).fold(self.length, u64::max)
+        let image_ends = self.entries.iter().map(|entry| entry.start().saturating_add(entry.size));
+        image_ends.fold(self.size(), u64::max)
+    }
+
+    /// The size of the header and the entries.
+    fn size(&self) -> u64 {
+        let entry_sizes = self.entries.iter().map(|entry| ENTRY_SIZE + entry.id.len() as u64);
+        HEADER_SIZE + entry_sizes.sum::<u64>()
     }
 }
 
-impl BundleEntry<'_> {
-    pub fn image<'a>(&self, bundle: &'a [u8]) -> Result<&'a [u8]> {
-        let offset = if self.size == 0 { 0 } else { self.offset };
-        slice(bundle, offset, self.size, &format!("the bundle's entry {}", self.id))
+impl<'a> BundleEntry<'a> {
+    fn parse(cursor: &mut Cursor<'a>) -> Result<Self> {
+        let offset = cursor.u64()?;
+        let size = cursor.u64()?;
+        let id_length = cursor.u64()?;
+        if id_length > MAX_ID {
+            malformed!("a bundle entry's ID has {id_length} bytes; the limit is {MAX_ID}");
+        }
+
+        let id = cursor.take(id_length)?;
+        match id.to_str() {
+            Ok(id) if id.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Ok(Self { id, offset, size })
+            }
+            _ => malformed!("a bundle entry's ID is not a plain word: {:?}", id.as_bstr()),
+        }
+    }
+
+    /// Where the image starts. The offset of an empty one may lie past the end of the bundle.
+    pub fn start(&self) -> u64 {
+        if self.size == 0 { 0 } else { self.offset }
+    }
+
+    pub fn image<'b>(&self, bundle: &'b [u8]) -> Result<&'b [u8]> {
+        slice(bundle, self.start(), self.size, &format!("the bundle's entry {}", self.id))
     }
 }
 
@@ -103,21 +130,27 @@ pub fn id(target: &Target) -> String {
     format!("hip-{}--{}", target.triple.text().trim_end_matches('-'), target.arch)
 }
 
-/// The language and target of a device entry; `None` for the host's.
-pub fn parse_id(id: &str) -> Option<(&str, Target)> {
+/// Reads an entry's ID; `None` for the host's.
+pub fn parse_id(id: &str) -> Option<DeviceId<'_>> {
     let (kind, rest) = id.split_once('-').unwrap_or((id, ""));
-    let fields: Vec<&str> = rest.splitn(4, '-').collect();
-    let (triple, tail) = (fields[..fields.len().min(3)].join("-"), *fields.get(3).unwrap_or(&""));
-    // In an old ID the target follows the third field at once.
-    let is_target = |text: &str| ["gfx", "sm_", "amdgcnspirv"].iter().any(|p| text.starts_with(p));
-    let target = match tail.split_once('-').unwrap_or((tail, "")) {
-        _ if is_target(tail) => Target::new(&triple, tail),
-        ("" | "unknown", arch) => Target::new(&triple, arch),
-        (environment, arch) => Target::new(&format!("{triple}-{environment}"), arch),
+    let language = match kind {
+        "host" => return None,
+        "hipv4" => "hip",
+        _ => kind,
     };
-    match kind {
-        "host" => None,
-        "hipv4" => Some(("hip", target)),
-        _ => Some((kind, target)),
+
+    let mut fields = rest.splitn(4, '-');
+    let triple = fields.by_ref().take(3).collect::<Vec<_>>().join("-");
+    let tail = fields.next().unwrap_or_default();
+
+    // In an old ID the target ID follows the triple's third field at once.
+    if ["gfx", "sm_", "amdgcnspirv"].iter().any(|prefix| tail.starts_with(prefix)) {
+        return Some(DeviceId { language, target: Target::new(&triple, tail) });
     }
+    let (environment, arch) = tail.split_once('-').unwrap_or((tail, ""));
+    let target = match environment {
+        "" | "unknown" => Target::new(&triple, arch),
+        _ => Target::new(&format!("{triple}-{environment}"), arch),
+    };
+    Some(DeviceId { language, target })
 }

@@ -14,7 +14,7 @@ use object::{Object, ObjectSection, elf};
 
 pub const EM_INTELGT: elf::Machine = elf::Machine(205);
 const NOTE_OWNER: &[u8] = b"INTELONEOMPOFFLOAD\0";
-const IMAGE_SECTION_PREFIX: &[u8] = b"__openmp_offload_spirv_";
+pub const IMAGE_SECTION_PREFIX: &[u8] = b"__openmp_offload_spirv_";
 const VERSION: &[u8] = b"1.0";
 /// In the order that LLVM writes them.
 const SECTION_NAMES: &[u8] =

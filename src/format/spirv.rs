@@ -86,9 +86,9 @@ pub fn strip_size_prefix(bytes: &[u8]) -> Result<&[u8]> {
     slice(bytes, 4, size.into(), "the SPIR-V module")
 }
 
-pub fn add_size_prefix(module: &[u8]) -> Result<Vec<u8>> {
+pub fn size_prefix(module: &[u8]) -> Result<[u8; 4]> {
     match u32::try_from(module.len()) {
-        Ok(size) => Ok([&size.to_le_bytes(), module].concat()),
+        Ok(size) => Ok(size.to_le_bytes()),
         Err(_) => malformed!("a size prefix cannot describe a module past 4 GiB"),
     }
 }

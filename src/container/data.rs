@@ -1,0 +1,110 @@
+//! Where a node's bytes are. Taking a part of them copies nothing.
+
+use super::Result;
+use crate::format::compressed::CompressedHeader;
+use crate::format::slice;
+use crate::sys::blob::Blob;
+use crate::sys::spool::Spool;
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+
+#[derive(Clone)]
+pub enum Data<'a> {
+    /// Bytes that a caller of the library lent us.
+    Borrowed(&'a [u8]),
+    /// A part of a mapped file, or of a buffer of ours.
+    Shared(Blob),
+    /// A part of a bundle that is decompressed when the bytes are first asked for.
+    Compressed { bundle: Arc<CompressedBundle<'a>>, offset: u64, size: u64 },
+}
+
+/// What the entries of one compressed bundle share.
+pub struct CompressedBundle<'a> {
+    pub(super) header: CompressedHeader,
+    /// The header and the compressed stream.
+    stored: Data<'a>,
+    /// The uncompressed size of all the entries together.
+    entries_size: u64,
+    /// Filled when an entry is first read, and freed with the last entry.
+    uncompressed: OnceLock<Blob>,
+}
+
+impl<'a> Data<'a> {
+    /// The uncompressed size, which is known without decompressing anything.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Borrowed(bytes) => bytes.len() as u64,
+            Self::Shared(blob) => blob.len() as u64,
+            Self::Compressed { size, .. } => *size,
+        }
+    }
+
+    /// How much of the file these bytes account for: in a compressed bundle, a share by size.
+    pub fn stored_size(&self) -> u64 {
+        let Self::Compressed { bundle, size, .. } = self else { return self.size() };
+        let stored = bundle.header.total_size as f64;
+        (stored * *size as f64 / bundle.entries_size.max(1) as f64) as u64
+    }
+
+    /// If the bytes are compressed, this decompresses their bundle into memory, unless
+    /// [`to_blob`](Self::to_blob) has already put it into a spool.
+    pub fn bytes(&self) -> Result<&[u8]> {
+        match self {
+            Self::Borrowed(bytes) => Ok(bytes),
+            Self::Shared(blob) => Ok(blob),
+            Self::Compressed { bundle, offset, size } => {
+                let uncompressed = bundle.decompress_once(&Spool::in_memory())?;
+                Ok(slice(uncompressed, *offset, *size, "a bundle's entry")?)
+            }
+        }
+    }
+
+    /// The bytes in a form that outlives the input. Only borrowed bytes are copied.
+    pub fn to_blob(&self, spool: &Spool) -> Result<Blob> {
+        match self {
+            Self::Borrowed(bytes) => Ok(bytes.to_vec().into()),
+            Self::Shared(blob) => Ok(blob.clone()),
+            Self::Compressed { bundle, .. } => {
+                let uncompressed = bundle.decompress_once(spool)?;
+                Ok(uncompressed.share(self.bytes()?))
+            }
+        }
+    }
+
+    /// The data for `part`, which a parser took from [`bytes`](Self::bytes).
+    pub(super) fn part(&self, part: &[u8]) -> Self {
+        if let Self::Shared(blob) = self {
+            return Self::Shared(blob.share(part));
+        }
+        if let Self::Borrowed(whole) = self
+            && let Some(start) = part.first().and_then(|first| whole.element_offset(first))
+        {
+            return Self::Borrowed(&whole[start..start + part.len()]);
+        }
+        Self::Shared(part.to_vec().into())
+    }
+}
+
+impl<'a> CompressedBundle<'a> {
+    pub(super) fn new(header: CompressedHeader, stored: Data<'a>, entries_size: u64) -> Self {
+        Self { header, stored, entries_size, uncompressed: OnceLock::new() }
+    }
+
+    /// Decompresses the whole bundle, and keeps nothing.
+    pub(super) fn decompress(&self, spool: &Spool) -> Result<Blob> {
+        let mut decoder = self.header.decoder(self.stored.bytes()?)?;
+        let mut writer = spool.writer();
+        while let Some(chunk) = decoder.next_chunk()? {
+            writer.write_all(chunk)?;
+        }
+        Ok(spool.finish(writer)?)
+    }
+
+    fn decompress_once(&self, spool: &Spool) -> Result<&Blob> {
+        if let Some(uncompressed) = self.uncompressed.get() {
+            return Ok(uncompressed);
+        }
+        let uncompressed = self.decompress(spool)?;
+        Ok(self.uncompressed.get_or_init(|| uncompressed))
+    }
+}

@@ -1,0 +1,99 @@
+//! Recognises a whole file, or an archive member, by its magic number.
+
+use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, Position};
+use super::{ContainerError, Data, Result, fat_binary, host};
+use crate::format::archive::{self, Place};
+use crate::format::bitcode::Bitcode;
+use crate::format::{Magic, amdgpu, elf, identify, spirv};
+use crate::target::{Family, Triple};
+use bstr::BString;
+use object::elf::{EM_AMDGPU, EM_CUDA};
+
+pub const MAX_ARCHIVE_NESTING: usize = 16;
+pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
+
+/// Reads the headers of a file and of every container in it. No image is read or decompressed.
+pub fn parse(file: Data<'_>) -> Result<Node<'_>> {
+    let root = parse_at_depth(file, 0)?;
+    if !matches!(root.kind, NodeKind::Other) {
+        return Ok(root);
+    }
+
+    let why = if root.data.bytes()?.starts_with(archive::THIN_MAGIC) {
+        "a thin archive holds no bytes of its members"
+    } else {
+        "this is not an object, an archive or a fat binary"
+    };
+    Err(ContainerError::Unsupported(why.into()))
+}
+
+/// Like [`parse`], for a member of a thin archive, which may be any kind of file.
+pub fn parse_member(name: BString, file: Data<'_>) -> Result<Node<'_>> {
+    Ok(parse_at_depth(file, 0)?.at(Position::Member { name }))
+}
+
+/// `depth` is the number of archives around `file`.
+fn parse_at_depth(file: Data<'_>, depth: usize) -> Result<Node<'_>> {
+    let bytes = file.bytes()?;
+    match Magic::of(bytes) {
+        Magic::Archive => parse_archive(file, depth),
+        Magic::Elf | Magic::Coff | Magic::Pe => parse_object(file),
+        Magic::Bitcode => parse_bitcode(file),
+        Magic::OffloadBinary => fat_binary::parse_offload_binaries(file),
+        Magic::Bundle | Magic::CompressedBundle | Magic::NvidiaFatbinary => {
+            fat_binary::parse_fat_binaries(file)
+        }
+        Magic::Spirv => bare_image(&file),
+        Magic::SizePrefixedSpirv => {
+            let label = ImageLabel::new("hip", amdgpu::SPIRV_TRIPLE, amdgpu::SPIRV_ARCH);
+            let module = spirv::strip_size_prefix(bytes)?;
+            Ok(Node::image(label, file.part(module)))
+        }
+        Magic::ThinArchive | Magic::Unknown => Ok(Node::other(file)),
+    }
+}
+
+fn parse_archive(file: Data<'_>, depth: usize) -> Result<Node<'_>> {
+    if depth > MAX_ARCHIVE_NESTING {
+        let message = format!("archives nest more than {MAX_ARCHIVE_NESTING} deep");
+        return Err(ContainerError::Malformed(message));
+    }
+
+    let bytes = file.bytes()?;
+    let mut members = Vec::new();
+    for member in archive::parse(bytes)? {
+        let Place::Inline(range) = member.place else { continue };
+        let data = file.part(&bytes[range.start as usize..range.end as usize]);
+        let node =
+            parse_at_depth(data, depth + 1).map_err(|error| error.in_member(&member.name))?;
+        members.push(node.at(Position::Member { name: member.name.into() }));
+    }
+    Ok(Node::new(NodeKind::Archive, file, members))
+}
+
+fn parse_object(file: Data<'_>) -> Result<Node<'_>> {
+    let bytes = file.bytes()?;
+    let object = object::File::parse(bytes)?;
+    let is_for_gpu = elf::ElfHeader::parse(bytes)
+        .is_ok_and(|header| matches!(header.machine, EM_AMDGPU | EM_CUDA));
+
+    let children =
+        if is_for_gpu { vec![bare_image(&file)?] } else { host::parse_sections(&object, &file)? };
+    Ok(Node::new(NodeKind::Object, file, children))
+}
+
+fn parse_bitcode(file: Data<'_>) -> Result<Node<'_>> {
+    let bytes = file.bytes()?;
+    let triple = Triple::new(&Bitcode::parse(bytes)?.device_module()?.triple);
+    let is_for_gpu = triple.family().is_some_and(|family| family != Family::Cpu);
+
+    let children =
+        if is_for_gpu { vec![bare_image(&file)?] } else { host::parse_variables(bytes)? };
+    Ok(Node::new(NodeKind::Bitcode, file, children))
+}
+
+/// An image outside any container has to tell its own target.
+fn bare_image<'a>(image: &Data<'a>) -> Result<Node<'a>> {
+    let target = identify::target(image.bytes()?)?;
+    Ok(Node::image(ImageLabel::for_target(NO_LANGUAGE, &target), image.clone()))
+}

@@ -1,0 +1,155 @@
+//! The tree of containers, and the list of its images.
+
+use super::data::{CompressedBundle, Data};
+use crate::target::Target;
+use bstr::{BString, ByteSlice};
+use std::borrow::Cow;
+use std::sync::Arc;
+
+/// A container or an image.
+pub struct Node<'a> {
+    pub(super) kind: NodeKind<'a>,
+    pub(super) position: Position,
+    pub(super) data: Data<'a>,
+    /// In the order in which they are stored.
+    pub(super) children: Vec<Node<'a>>,
+}
+
+pub(super) enum NodeKind<'a> {
+    Archive,
+    /// An ELF, COFF or PE file. Its children are its sections with device code or, if it is for a
+    /// GPU, the one image that it is.
+    Object,
+    /// Like an object, with variables in place of sections.
+    Bitcode,
+    /// Offload binaries that wait to be linked, one after another. Nothing points at them.
+    OffloadBinaries,
+    /// Fat binaries of any vendor, one after another. Registration code points at each.
+    FatBinaries,
+    OffloadBinary {
+        version: u32,
+    },
+    Bundle,
+    CompressedBundle(Arc<CompressedBundle<'a>>),
+    NvidiaFatbinary,
+    /// Intel's wrapper around SPIR-V modules, which stands where an image would.
+    IntelContainer(ImageLabel),
+    Image(ImageLabel),
+    /// Not device code, but a part of its parent: a text file in an archive, or a bundle's entry
+    /// for the host.
+    Other,
+}
+
+/// Where a node lies in its parent, as far as its writer needs to know.
+pub(super) enum Position {
+    /// The order of the children says it all, or the node is the root.
+    InOrder,
+    Member {
+        name: BString,
+    },
+    Section {
+        index: usize,
+    },
+    BundleEntry {
+        id: String,
+        offset: u64,
+    },
+}
+
+/// What a container says about an image, or a bare image about itself.
+#[derive(Clone)]
+pub struct ImageLabel {
+    /// The offloading language, or [`NO_LANGUAGE`].
+    pub language: Cow<'static, str>,
+    pub triple: String,
+    pub arch: String,
+    /// NVIDIA may compress an image, so that only its container can tell its format.
+    pub nvidia_payload: Option<NvidiaPayload>,
+}
+
+#[derive(Clone, Copy)]
+pub enum NvidiaPayload {
+    Cubin,
+    Ptx,
+}
+
+pub(super) const NO_LANGUAGE: &str = "none";
+
+/// A leaf of the tree.
+#[derive(Clone)]
+pub struct FoundImage<'a> {
+    /// The innermost archive member that holds it.
+    pub member: Option<String>,
+    pub label: ImageLabel,
+    pub data: Data<'a>,
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(kind: NodeKind<'a>, data: Data<'a>, children: Vec<Self>) -> Self {
+        Self { kind, position: Position::InOrder, data, children }
+    }
+
+    pub(super) fn image(label: ImageLabel, data: Data<'a>) -> Self {
+        Self::new(NodeKind::Image(label), data, Vec::new())
+    }
+
+    pub(super) fn other(data: Data<'a>) -> Self {
+        Self::new(NodeKind::Other, data, Vec::new())
+    }
+
+    pub(super) fn at(self, position: Position) -> Self {
+        Self { position, ..self }
+    }
+
+    /// The label of an image, or of Intel's wrapper around some.
+    pub(super) fn label(&self) -> Option<&ImageLabel> {
+        match &self.kind {
+            NodeKind::Image(label) | NodeKind::IntelContainer(label) => Some(label),
+            _ => None,
+        }
+    }
+
+    /// Every image at or below this node, in the order in which they are stored.
+    pub fn images(&self) -> Vec<FoundImage<'a>> {
+        let mut images = Vec::new();
+        self.collect_images(None, &mut images);
+        images
+    }
+
+    fn collect_images(&self, outer_member: Option<&BString>, images: &mut Vec<FoundImage<'a>>) {
+        let member = match &self.position {
+            Position::Member { name } => Some(name),
+            _ => outer_member,
+        };
+
+        if let NodeKind::Image(label) = &self.kind {
+            images.push(FoundImage {
+                member: member.map(|name| name.to_str_lossy().into()),
+                label: label.clone(),
+                data: self.data.clone(),
+            });
+        }
+        for child in &self.children {
+            child.collect_images(member, images);
+        }
+    }
+}
+
+impl ImageLabel {
+    pub(super) fn new(language: impl Into<Cow<'static, str>>, triple: &str, arch: &str) -> Self {
+        Self {
+            language: language.into(),
+            triple: triple.into(),
+            arch: arch.into(),
+            nvidia_payload: None,
+        }
+    }
+
+    pub(super) fn for_target(language: impl Into<Cow<'static, str>>, target: &Target) -> Self {
+        Self::new(language, target.triple.text(), &target.arch.to_string())
+    }
+
+    pub fn target(&self) -> Target {
+        Target::new(&self.triple, &self.arch)
+    }
+}

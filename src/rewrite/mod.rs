@@ -1,0 +1,3 @@
+//! Decides how a user's file should change. `container` then writes the result.
+
+pub mod prune;
