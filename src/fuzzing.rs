@@ -1,8 +1,9 @@
 //! One entry point per parser, for the property tests and the fuzzer. Not a stable interface.
 
 use crate::args::{Invocation, Role};
+use crate::container::HostObject;
 use crate::fatbin::prune::Pruner;
-use crate::format::{self, archive, bitcode, host, offload, response, script, symbols};
+use crate::format::{self, archive, bitcode, offload, response, script, symbols};
 use crate::target::Arch;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -43,7 +44,10 @@ fn as_fat_binary(bytes: &[u8]) -> bool {
 }
 
 fn as_object(bytes: &[u8]) -> bool {
-    host::HostObject::parse(bytes).is_ok() & symbols::read(bytes).is_ok() & as_fat_binary(bytes)
+    let host = HostObject::parse(&bytes.to_vec().into());
+    host.is_ok_and(|host| host.unlinked_images().is_ok())
+        & symbols::read(bytes).is_ok()
+        & as_fat_binary(bytes)
 }
 
 /// The words of a response file.

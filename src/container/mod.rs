@@ -28,10 +28,12 @@ pub mod hip;
 mod host;
 mod node;
 pub mod thin;
+mod unlinked;
 
 pub use data::Data;
 pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
 pub use node::{FoundImage, ImageLabel, Node, NvidiaPayload};
+pub use unlinked::HostObject;
 
 use crate::format;
 use bstr::ByteSlice;

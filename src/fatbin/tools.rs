@@ -90,7 +90,7 @@ impl Tools {
     fn llvm<'a>(&self, environment: &'a Environment, inputs: &[&[u8]]) -> (Llvm<'a>, LlvmVersion) {
         let producer = |bytes: &&[u8]| match Bitcode::parse(bytes) {
             Ok(bitcode) => bitcode.producer,
-            Err(_) => crate::format::host::HostObject::parse(bytes).ok()?.producer,
+            Err(_) => crate::format::host::producer_of_object(bytes),
         };
         let producer = inputs.iter().filter_map(producer).max();
         let chosen = self

@@ -1,14 +1,14 @@
 //! One object file or archive member, and the device code in it.
 
+use crate::container::HostObject;
+use crate::format::Magic;
 use crate::format::bitcode::Bitcode;
 use crate::format::entry::OffloadEntry;
-use crate::format::host::HostObject;
 use crate::format::symbols::{self, Symbol};
-use crate::format::{self, Magic, offload};
 use crate::sys::blob::{Blob, FileIdentity};
 use crate::target::{OffloadKind, Target};
-use anyhow::{Context, Result};
-use bstr::{BString, ByteSlice};
+use anyhow::{Context, Result, ensure};
+use bstr::BString;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ impl Source {
     pub fn contents(&self) -> Result<&Blob> {
         match self.contents.get() {
             Some(blob) => Ok(blob),
-            None => Blob::open(&self.path).map(|blob| self.keep(blob)),
+            None => Ok(self.keep(Blob::open(&self.path)?)),
         }
     }
 
@@ -67,7 +67,7 @@ pub struct DeviceImage {
     /// `None` for a library that any language may use.
     pub kind: Option<OffloadKind>,
     pub bytes: Blob,
-    /// That of the offload binary around it.
+    /// The version of the offload binary around the image.
     pub version: u32,
 }
 
@@ -94,7 +94,7 @@ impl Object {
 
     /// For a member of a thin archive, the file that really holds it.
     pub fn own_file(&self) -> Option<PathBuf> {
-        (*self.file != self.source.path).then(|| self.source.path.clone())
+        if *self.file == self.source.path { None } else { Some(self.source.path.clone()) }
     }
 
     pub fn images(&self) -> &[DeviceImage] {
@@ -110,42 +110,45 @@ impl Object {
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.file.display().fmt(f)?;
-        self.member.iter().try_for_each(|member| write!(f, "({})", member.as_bstr()))
+        if let Some(member) = &self.member {
+            write!(f, "({member})")?;
+        }
+        Ok(())
     }
 }
 
 impl DeviceCode {
-    /// What `host` holds, which was parsed from a part of `file`.
-    pub fn new(host: HostObject, file: &Blob) -> format::Result<Self> {
+    pub fn new(host: HostObject) -> Result<Self> {
         let mut images = Vec::new();
-        let has_section = !host.offload_sections.is_empty();
-        for section in host.offload_sections {
-            let section = match section {
-                std::borrow::Cow::Borrowed(bytes) => file.share(bytes),
-                std::borrow::Cow::Owned(bytes) => bytes.into(),
-            };
-            for offload::OffloadImage { header, image } in offload::parse_all(&section)? {
-                let target = Target::new(header.word("triple")?, header.word("arch")?);
-                if target.triple.text().is_empty() {
-                    return Err(format::Error("the offload binary names no triple".into()));
-                }
-                images.push(DeviceImage {
-                    target,
-                    kind: header.kind(),
-                    bytes: section.share(image),
-                    version: header.version,
-                });
-            }
+        for image in host.unlinked_images()? {
+            let target = image.label.target();
+            ensure!(!target.triple.text().is_empty(), "the offload binary names no triple");
+            let kind = OffloadKind::from_name(&image.label.language);
+            images.push(DeviceImage { target, kind, bytes: image.bytes, version: image.version });
         }
-        if has_section && images.is_empty() && host.entries.iter().any(OffloadEntry::is_kernel) {
-            return Err(format::Error(
-                "the offload section is empty, though the object registers kernels".into(),
-            ));
+
+        if images.is_empty() && host.has_unlinked_section() {
+            let has_kernels = host.entries.iter().any(OffloadEntry::is_kernel);
+            ensure!(
+                !has_kernels,
+                "the offload section is empty, though the object registers kernels"
+            );
         }
-        let producer = host.producer.or_else(|| {
-            images.iter().find_map(|image| Bitcode::parse(&image.bytes).ok()?.producer)
-        });
-        let HostObject { entries, is_old_hip, is_registration, .. } = host;
-        Ok(Self { images, entries, producer, is_old_hip, is_registration })
+
+        // An object need not have a `.comment` section, but bitcode always names its producer.
+        let producer = host.producer.or_else(|| images.iter().find_map(DeviceImage::producer));
+        Ok(Self {
+            images,
+            entries: host.entries,
+            producer,
+            is_old_hip: host.is_old_hip,
+            is_registration: host.is_registration,
+        })
+    }
+}
+
+impl DeviceImage {
+    fn producer(&self) -> Option<u32> {
+        Bitcode::parse(&self.bytes).ok()?.producer
     }
 }

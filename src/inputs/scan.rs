@@ -1,8 +1,9 @@
 //! Finds out what one file is and holds, reading as little of it as possible.
 
 use super::object::{DeviceCode, Object, Source};
+use crate::container::HostObject;
 use crate::format::archive::{self, Place};
-use crate::format::host::{HostObject, hints_at_device_code};
+use crate::format::host::hints_at_device_code;
 use crate::format::{self, Magic, elf};
 use crate::sys::blob::{Blob, FileIdentity};
 use crate::sys::path_from;
@@ -130,7 +131,7 @@ fn scan_open(open: &Open, scheduler: &Scheduler) -> Result<Scanned> {
         }
         _ => {
             let contents = open.map()?;
-            match device_code(&contents, &contents) {
+            match device_code(&contents) {
                 Ok(device) => {
                     // Most objects hold none, and need not stay mapped.
                     object.device = device.inspect(|_| _ = open.source.keep(contents));
@@ -156,14 +157,14 @@ fn unreadable(error: anyhow::Error, contents: &[u8], may_hide_code: bool) -> Res
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-struct DamagedDeviceCode(format::Error);
+struct DamagedDeviceCode(anyhow::Error);
 
-fn device_code(file: &Blob, bytes: &[u8]) -> Result<Option<Box<DeviceCode>>> {
-    let host = HostObject::parse(bytes)?;
+fn device_code(object: &Blob) -> Result<Option<Box<DeviceCode>>> {
+    let host = HostObject::parse(object)?;
     if !host.concerns_devices() {
         return Ok(None);
     }
-    Ok(Some(DeviceCode::new(host, file).map_err(DamagedDeviceCode)?.into()))
+    Ok(Some(DeviceCode::new(host).map_err(DamagedDeviceCode)?.into()))
 }
 
 struct ArchiveScanner<'a> {
@@ -190,7 +191,7 @@ impl ArchiveScanner<'_> {
             let limits = format!(
                 "more than {MAX_ARCHIVE_NESTING} deep or to more than {MAX_MEMBERS} members"
             );
-            bail!(DamagedDeviceCode(format::Error(format!("{name}: archives nest {limits}"))));
+            bail!(DamagedDeviceCode(anyhow!("{name}: archives nest {limits}")));
         }
         let nested = nested_archives(open, &members).with_context(|| name.clone())?;
         let scanned = self.scheduler.map(&members, |member| {
@@ -261,8 +262,8 @@ impl ArchiveScanner<'_> {
                 _ => false,
             };
         if !is_plain {
-            let bytes = object.bytes()?;
-            match device_code(open.source.contents()?, bytes).with_context(|| object.to_string()) {
+            let bytes = &object.blob()?;
+            match device_code(bytes).with_context(|| object.to_string()) {
                 Ok(device) => object.device = device,
                 Err(error) => drop(unreadable(error, bytes, false)?),
             }

@@ -1,0 +1,118 @@
+//! The link's view of an input: the branches of the tree that wait to be linked.
+//!
+//! The link leaves finished fat binaries to the host linker, so it does not parse them, and
+//! damage to one is not its concern.
+
+use super::host::SectionRole;
+use super::node::{ImageLabel, NodeKind};
+use super::{ContainerError, Data, Result, fat_binary};
+use crate::format::bitcode::Bitcode;
+use crate::format::entry::{EntryTable, OffloadEntry};
+use crate::format::host::{self, EntrySection};
+use crate::format::{Magic, offload};
+use crate::sys::blob::Blob;
+use object::{Object, ObjectSection};
+
+#[derive(Default)]
+pub struct HostObject {
+    unlinked_sections: Vec<Blob>,
+    pub entries: Vec<OffloadEntry>,
+    /// The major version of the newest LLVM that had a hand in the object.
+    pub producer: Option<u32>,
+    /// HIP's old driver compiled the object.
+    pub is_old_hip: bool,
+    /// This is a registration object, so a wrapper has done the device work for this link.
+    pub is_registration: bool,
+}
+
+/// An image of an offload binary.
+pub struct UnlinkedImage {
+    pub label: ImageLabel,
+    pub bytes: Blob,
+    /// The version of the offload binary.
+    pub version: u32,
+}
+
+impl HostObject {
+    /// Finds the sections of `file`, but does not look into them yet: a link treats a damaged host
+    /// object differently from damaged device code.
+    pub fn parse(file: &Blob) -> Result<Self> {
+        match Magic::of(file) {
+            Magic::Elf | Magic::Coff => Self::from_sections(file),
+            Magic::Bitcode => Self::from_bitcode(file),
+            Magic::OffloadBinary => {
+                Ok(Self { unlinked_sections: vec![file.clone()], ..Self::default() })
+            }
+            Magic::Bundle | Magic::CompressedBundle => {
+                Ok(Self { is_old_hip: true, ..Self::default() })
+            }
+            _ => Err(ContainerError::Malformed("this is not an object file".into())),
+        }
+    }
+
+    pub fn has_unlinked_section(&self) -> bool {
+        !self.unlinked_sections.is_empty()
+    }
+
+    pub fn concerns_devices(&self) -> bool {
+        self.has_unlinked_section()
+            || !self.entries.is_empty()
+            || self.is_old_hip
+            || self.is_registration
+    }
+
+    /// The images that wait to be linked. One in Intel's container stays in it.
+    pub fn unlinked_images(&self) -> Result<Vec<UnlinkedImage>> {
+        let mut images = Vec::new();
+        for section in &self.unlinked_sections {
+            for binary in
+                fat_binary::parse_offload_binaries(Data::Shared(section.clone()))?.children
+            {
+                let NodeKind::OffloadBinary { version } = binary.kind else { continue };
+                for image in binary.children {
+                    if let NodeKind::Image(label) | NodeKind::IntelContainer(label) = image.kind {
+                        let bytes = section.share(image.data.bytes()?);
+                        images.push(UnlinkedImage { label, bytes, version });
+                    }
+                }
+            }
+        }
+        Ok(images)
+    }
+
+    fn from_sections(file: &Blob) -> Result<Self> {
+        let object = object::File::parse(&**file)?;
+        let mut found = Self::default();
+        let mut entry_sections = Vec::new();
+
+        for section in object.sections() {
+            let name = section.name_bytes()?;
+            match SectionRole::of(name, section.flags(), object.format()) {
+                Some(SectionRole::Unlinked) => {
+                    found.unlinked_sections.push(file.share(section.data()?));
+                }
+                Some(SectionRole::Registration) => found.is_registration = true,
+                Some(SectionRole::OldHipImage) => found.is_old_hip = true,
+                Some(SectionRole::FatBinaries | SectionRole::IntelModule) => {}
+                None if name == b".comment" => found.producer = host::producer(section.data()?),
+                None => {
+                    if let Some(table) = EntryTable::for_section(name) {
+                        let data = section.data()?;
+                        entry_sections.push(EntrySection { index: section.index(), table, data });
+                    }
+                }
+            }
+        }
+
+        found.entries = host::entries(&object, &entry_sections)?;
+        Ok(found)
+    }
+
+    fn from_bitcode(file: &Blob) -> Result<Self> {
+        let bitcode = Bitcode::parse(file)?;
+        let producer = bitcode.producer;
+        let data = bitcode.offload_data(&[offload::SECTION])?;
+        let unlinked_sections = data.contents.into_iter().map(Blob::from).collect();
+        Ok(Self { unlinked_sections, entries: data.entries, producer, ..Self::default() })
+    }
+}
