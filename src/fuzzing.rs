@@ -1,9 +1,10 @@
 //! One entry point per parser, for the property tests and the fuzzer. Not a stable interface.
 
 use crate::args::{Invocation, Role};
-use crate::container::HostObject;
-use crate::fatbin::prune::Pruner;
+use crate::container::{self, Data, HostObject};
 use crate::format::{self, archive, bitcode, offload, response, script, symbols};
+use crate::rewrite::prune::Pruner;
+use crate::sys::spool::Spool;
 use crate::target::Arch;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -39,7 +40,9 @@ pub const PARSERS: [(&str, FuzzTarget); 11] = [
 ];
 
 fn as_fat_binary(bytes: &[u8]) -> bool {
-    let _ = Pruner::new(&[Arch::new("gfx90a")]).prune(&bytes.to_vec().into());
+    if let Ok(root) = container::parse(Data::Shared(bytes.to_vec().into())) {
+        let _ = Pruner::new(vec![Arch::new("gfx90a")]).prune(&root, &Spool::in_memory());
+    }
     crate::read(bytes).is_ok_and(|images| images.iter().all(|image| image.kernels().is_ok()))
 }
 

@@ -135,7 +135,7 @@ fn subcommand(args: Vec<OsString>, environment: &Environment) -> Result<()> {
         Cli::Extract(args) => args.run(environment),
         Cli::Pack(args) => args.run(environment),
         Cli::Bundle(args) => args.run(environment),
-        Cli::Prune(args) => args.run(),
+        Cli::Prune(args) => args.run(environment),
         Cli::Explain(args) => args.run(environment),
         Cli::Cache(args) => args.run(environment),
         Cli::Completions(args) => args.run(),

@@ -1,8 +1,13 @@
+//! `offlink prune`: writes a file again with code for fewer GPUs.
+
 use super::size;
-use crate::fatbin::{self, prune::Pruner};
+use crate::container::{self, Data, FoundImage};
+use crate::rewrite::prune::Pruner;
 use crate::sys::blob::Blob;
+use crate::sys::environment::Environment;
 use crate::sys::report::{self, list_all};
 use crate::sys::signals;
+use crate::sys::spool::Spool;
 use crate::target::Arch;
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeSet;
@@ -25,39 +30,60 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, environment: &Environment) -> Result<()> {
         signals::watch()?;
-        let (bytes, name) = (Blob::open(&self.file)?, self.file.display());
-        let keep: Vec<_> = self.keep.iter().map(|id| Arch::new(id.trim())).collect();
-        let images = fatbin::read(&bytes).with_context(|| name.to_string())?;
-        let targets: BTreeSet<_> = images.iter().map(fatbin::Image::target).collect();
-        // Code for any GPU stays, but is no sign that the one named is served.
-        let is_served = |id: &&Arch| {
-            targets.iter().any(|t| t.arch.is_generic() == id.is_generic() && t.arch.may_run_on(id))
-        };
-        let (served, unserved): (Vec<_>, Vec<_>) = keep.iter().partition(is_served);
+        let name = self.file.display();
+        let bytes = Blob::open(&self.file)?;
+        let root = container::parse(Data::Shared(bytes)).with_context(|| name.to_string())?;
+        let images = root.images();
+
+        let pruner = Pruner::new(self.keep.iter().map(|id| Arch::new(id.trim())).collect());
+        self.check_gpus(&pruner, &images)?;
+
+        let spool = Spool::with_files_in(environment.temporary_directory());
+        let pruned = pruner.prune(&root, &spool).with_context(|| name.to_string())?;
+        pruned.publish(&self.output, self.file.metadata()?.permissions().mode())?;
+
+        // A summary on standard output would become a part of the file.
+        if self.output.as_os_str() == "-" {
+            return Ok(());
+        }
+        super::print(summary(&pruner, &images))
+    }
+
+    /// Warns if the file has no code for some of the GPUs, and fails if it has none for any.
+    fn check_gpus(&self, pruner: &Pruner, images: &[FoundImage]) -> Result<()> {
+        let name = self.file.display();
+        let targets: BTreeSet<_> = images.iter().map(|image| image.label.target()).collect();
         if targets.is_empty() {
             bail!("{name} holds no device code");
         }
-        let absent = format!(
+
+        let missing = pruner.gpus_without_code(&targets);
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let message = format!(
             "{name} has no code for {}, only for {}",
-            list_all(&unserved),
+            list_all(&missing),
             list_all(&targets)
         );
-        if served.is_empty() {
-            bail!("{absent}, so nothing would be left");
+        if missing.len() == pruner.gpus().len() {
+            bail!("{message}, so nothing would be left");
         }
-        if !unserved.is_empty() {
-            report::warning(absent);
-        }
-        let pruner = Pruner::new(&keep);
-        let pruned = pruner.prune(&bytes).with_context(|| name.to_string())?;
-        pruned.publish(&self.output, self.file.metadata()?.permissions().mode())?;
-
-        let removed: Vec<_> =
-            images.iter().filter(|image| !pruner.keeps(&image.target())).collect();
-        let stored = size(removed.iter().map(|image| image.stored_size()).sum());
-        let summary = format!("removed {} of {} images, {stored}\n", removed.len(), images.len());
-        if self.output == std::path::Path::new("-") { Ok(()) } else { super::print(summary) }
+        report::warning(message);
+        Ok(())
     }
+}
+
+fn summary(pruner: &Pruner, images: &[FoundImage]) -> String {
+    let mut removed = 0;
+    let mut removed_size = 0;
+    for image in images {
+        if !pruner.keeps(&image.label.target()) {
+            removed += 1;
+            removed_size += image.data.stored_size();
+        }
+    }
+    format!("removed {removed} of {} images, {}\n", images.len(), size(removed_size))
 }

@@ -27,12 +27,14 @@ mod file;
 pub mod hip;
 mod host;
 mod node;
+mod rebuild;
 pub mod thin;
 mod unlinked;
 
 pub use data::Data;
 pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
 pub use node::{FoundImage, ImageLabel, Node, NvidiaPayload};
+pub use rebuild::{Edit, rebuild};
 pub use unlinked::HostObject;
 
 use crate::format;

@@ -3,7 +3,6 @@
 mod bundle;
 mod image;
 mod kernels;
-pub(crate) mod prune;
 mod tools;
 
 pub use bundle::Bundle;
@@ -71,16 +70,6 @@ impl Error {
             ContainerError::Malformed(text) => Self::Malformed(text),
             ContainerError::Unsupported(text) => Self::Unsupported(text),
             ContainerError::Spool(error) => Self::Io(error),
-        }
-    }
-
-    /// Says in which archive member the trouble is.
-    fn in_member(self, name: &[u8]) -> Self {
-        let name = String::from_utf8_lossy(name);
-        match self {
-            Self::Malformed(text) => Self::Malformed(format!("member {name}: {text}")),
-            Self::Unsupported(text) => Self::Unsupported(format!("member {name}: {text}")),
-            other => other,
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct Section<'a> {
     pub kind: elf::SectionType,
     pub flags: elf::SectionFlags,
     pub data: Cow<'a, [u8]>,
+    /// The size of contents that the caller writes in place of `data`.
+    reserved: Option<u64>,
     original: Original<'a>,
 }
 
@@ -39,6 +41,8 @@ pub struct Editor<'a> {
 /// Bytes of the result, and the offset at which they go. Zeros fill the gaps.
 pub struct Extent<'a> {
     pub offset: u64,
+    /// The index of the section that starts here, unless these are headers.
+    pub section: Option<usize>,
     pub bytes: Cow<'a, [u8]>,
 }
 
@@ -55,6 +59,12 @@ impl Section<'_> {
         self.name = b".discarded".into();
         (self.kind, self.flags) = (elf::SHT_PROGBITS, elf::SHF_EXCLUDE);
         self.data = Cow::default();
+    }
+
+    /// Leaves room for `size` bytes, which the caller writes at the section's extent.
+    pub fn reserve(&mut self, size: u64) {
+        self.data = Cow::default();
+        self.reserved = Some(size);
     }
 }
 
@@ -81,7 +91,14 @@ impl<'a> Editor<'a> {
                 link: section.sh_link(endian) as usize,
             };
             let (kind, flags) = (section.sh_type(endian), section.sh_flags(endian));
-            Ok(Section { name: name.into(), kind, flags, data: data.into(), original })
+            Ok(Section {
+                name: name.into(),
+                kind,
+                flags,
+                data: data.into(),
+                reserved: None,
+                original,
+            })
         };
         Ok(Self {
             sections: table.enumerate().map(section).collect::<Result<_>>()?,
@@ -125,8 +142,8 @@ impl<'a> Editor<'a> {
             .unwrap_or_default()
         {
             let section = self.sections.get(usize::from(symbol.st_shndx(endian).0));
-            if let Some(Section { data: Cow::Owned(data), .. }) = section {
-                let room = (data.len() as u64).saturating_sub(symbol.st_value(endian));
+            if let Some(Section { reserved: Some(size), .. }) = section {
+                let room = size.saturating_sub(symbol.st_value(endian));
                 symbol.st_size.set(endian, symbol.st_size(endian).min(room));
             }
         }
@@ -162,17 +179,24 @@ impl<'a> Editor<'a> {
         // After the name and the type come words: flags, address, offset, size.
         let (flags_at, offset_at, size_at) = (8, 8 + 2 * word, 8 + 3 * word);
 
-        let mut pieces = vec![Extent { offset: 0, bytes: Cow::Borrowed(self.header) }];
+        let mut pieces =
+            vec![Extent { offset: 0, section: None, bytes: Cow::Borrowed(self.header) }];
         let mut end = self.header.len() as u64;
-        for (section, header) in self.sections.iter_mut().zip(&mut headers).skip(1) {
+        for (index, section) in self.sections.iter_mut().enumerate().skip(1) {
+            let header = &mut headers[index];
             header[4..8].copy_from_slice(&self.endian.write_u32(section.kind.0));
             put(header, flags_at, section.flags.0);
             let offset = end.next_multiple_of(section.original.alignment);
             put(header, offset_at, offset);
             if section.kind != elf::SHT_NOBITS {
-                put(header, size_at, section.data.len() as u64);
-                end = offset + section.data.len() as u64;
-                pieces.push(Extent { offset, bytes: std::mem::take(&mut section.data) });
+                let size = section.reserved.unwrap_or(section.data.len() as u64);
+                put(header, size_at, size);
+                end = offset + size;
+                pieces.push(Extent {
+                    offset,
+                    section: Some(index),
+                    bytes: std::mem::take(&mut section.data),
+                });
             }
         }
         let table_at = end.next_multiple_of(8);
@@ -187,7 +211,7 @@ impl<'a> Editor<'a> {
             false => offset_of!(elf::FileHeader32<Endianness>, e_shoff),
         };
         put(pieces[0].bytes.to_mut(), table_field, table_at);
-        pieces.push(Extent { offset: table_at, bytes: headers.concat().into() });
+        pieces.push(Extent { offset: table_at, section: None, bytes: headers.concat().into() });
         ObjectHead { extents: pieces, tail_offset: end }
     }
 

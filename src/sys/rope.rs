@@ -48,7 +48,7 @@ impl Rope {
     /// An edited ELF file; `share` gives the blob for bytes that did not change.
     pub fn from_pieces(pieces: Vec<elf_edit::Extent>, share: impl Fn(&[u8]) -> Blob) -> Self {
         let mut rope = Self::default();
-        for elf_edit::Extent { offset, bytes } in pieces {
+        for elf_edit::Extent { offset, bytes, .. } in pieces {
             rope.pad_to(offset);
             rope.push(match bytes {
                 Cow::Borrowed(bytes) => share(bytes),
