@@ -1,0 +1,69 @@
+//! An open file, from which headers are read without mapping it.
+
+use crate::format::{self, Magic, elf};
+use crate::inputs::object::{Object, Source};
+use crate::sys::blob::{Blob, FileIdentity};
+use anyhow::{Context, Result};
+use bstr::BString;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub struct OpenFile {
+    file: File,
+    pub source: Arc<Source>,
+}
+
+impl OpenFile {
+    pub fn new(path: &Path) -> std::io::Result<Self> {
+        let file = File::open(path)?;
+        let source = Source::new(path, FileIdentity::new(&file.metadata()?)).into();
+        Ok(Self { file, source })
+    }
+
+    pub fn whole(&self) -> Range<u64> {
+        0..self.source.identity.length
+    }
+
+    /// Up to `size` bytes at `offset` within `range`.
+    pub fn read(&self, range: &Range<u64>, offset: u64, size: usize) -> format::Result<Vec<u8>> {
+        let start = range.start.saturating_add(offset).min(range.end);
+        let mut bytes = vec![0; size.min((range.end - start) as usize)];
+        match self.file.read_exact_at(&mut bytes, start) {
+            Ok(()) => Ok(bytes),
+            Err(error) => Err(format::Error(error.to_string())),
+        }
+    }
+
+    /// Enough of `range` for any magic number, and for an ELF header.
+    pub fn read_start(&self, range: &Range<u64>) -> format::Result<Vec<u8>> {
+        self.read(range, 0, elf::HEADER_SIZE)
+    }
+
+    pub fn map(&self) -> Result<Blob> {
+        Blob::map(&self.file, &self.source.path, self.source.identity)
+            .with_context(|| format!("cannot read {}", self.source.path.display()))
+    }
+
+    /// The object at `range`, as yet without its device code. `name` is the file on the command
+    /// line, which for a member of a thin archive is not this one.
+    pub fn object(
+        &self,
+        name: &Arc<Path>,
+        member: Option<BString>,
+        range: Range<u64>,
+        magic: Magic,
+    ) -> Object {
+        Object {
+            file: name.clone(),
+            member,
+            magic,
+            is_hidden_from_host: false,
+            device: None,
+            source: self.source.clone(),
+            range,
+        }
+    }
+}
