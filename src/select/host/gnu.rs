@@ -1,22 +1,24 @@
-//! GNU ld and gold: an archive serves only the references made before it is passed.
+//! GNU ld and gold: an archive satisfies only the references that are undefined when the linker
+//! comes to it.
 //!
-//! The linker cycles through an archive's index until a pass takes nothing. We visit only the
-//! index entries whose symbols are wanted, in the same order, which takes linear time.
+//! The functions named below are those of binutils 2.40: GNU ld's are in `bfd/elflink.c` and
+//! `ld/ldlang.c`, and gold's are in `gold/`.
 
-use super::{Extracted, Link, because};
-use crate::format::elf::Dynamic;
+use super::Extracted;
+use super::input::ResolverInput;
 use crate::format::symbols::{Binding, Symbol};
 use crate::inputs::{InputStep, ObjectId};
+use crate::select::Reason;
 use crate::toolchain::Flavor;
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
-    /// Unseen, or referred to only weakly.
+enum GnuSymbolKind {
+    /// The symbol has not been seen, or has only weak references, which extract nothing.
     #[default]
-    Unwanted,
+    Unreferenced,
     Undefined,
     Shared,
     Weak,
@@ -24,198 +26,302 @@ enum State {
     Defined,
 }
 
-/// An object, and the index of a symbol in it.
-type IndexEntry = (ObjectId, usize);
-
+/// An entry of the linker's global symbol table.
 #[derive(Default)]
-struct Slot {
-    state: State,
-    by: Option<ObjectId>,
-    /// Who refers to it strongly; the command line does not count.
-    is_needed_by_object: bool,
-    is_needed_by_shared: bool,
+struct GnuSymbol {
+    kind: GnuSymbolKind,
+    /// The object that made the symbol undefined or common; `None` for the command line.
+    needed_by: Option<ObjectId>,
+    /// A relocatable object has a strong reference. This is BFD's `ref_regular_nonweak`.
+    has_regular_reference: bool,
+    /// A shared library has a strong reference. This is BFD's `ref_dynamic_nonweak`.
+    has_dynamic_reference: bool,
     is_hidden: bool,
-    definers: Vec<IndexEntry>,
+    /// Where the archives' indexes list the symbol.
+    index_entries: Vec<IndexEntry>,
 }
 
-struct Resolver<'a> {
-    link: &'a Link<'a>,
+/// An entry of an archive's symbol index. Entries sort as they stand in the index.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct IndexEntry {
+    member: ObjectId,
+    /// The position in the member's symbol table.
+    symbol: usize,
+}
+
+/// A `--start-group` whose end has not been passed.
+struct OpenGroup {
+    first_step: usize,
+    /// How many objects were loaded when the current pass over the group began.
+    loaded_before: usize,
+}
+
+struct GnuResolver<'a> {
+    input: &'a ResolverInput<'a>,
     flavor: Flavor,
-    slots: HashMap<&'a [u8], Slot>,
-    wanted: BTreeSet<IndexEntry>,
-    loaded: Vec<bool>,
-    load_count: usize,
-    /// What the shared libraries so far depend on.
-    dependencies: HashSet<&'a [u8]>,
+    table: HashMap<&'a [u8], GnuSymbol>,
+    /// The index entries whose symbol has become undefined or common, and that no search has
+    /// looked at since.
+    candidates: BTreeSet<IndexEntry>,
+    is_loaded: Vec<bool>,
+    loaded_count: usize,
+    /// The `DT_NEEDED` entries of the shared libraries that are loaded.
+    needed_libraries: HashSet<&'a [u8]>,
     extracted: Extracted,
 }
 
-pub fn resolve(link: &Link, flavor: Flavor) -> Extracted {
-    let count = link.symbols.len();
-    let mut resolver = Resolver {
-        link,
+pub fn resolve(input: &ResolverInput, flavor: Flavor) -> Extracted {
+    let mut resolver = GnuResolver {
+        input,
         flavor,
-        slots: HashMap::default(),
-        wanted: BTreeSet::new(),
-        loaded: vec![false; count],
-        load_count: 0,
-        dependencies: HashSet::default(),
-        extracted: vec![None; count],
+        table: HashMap::default(),
+        candidates: BTreeSet::new(),
+        is_loaded: vec![false; input.object_count()],
+        loaded_count: 0,
+        needed_libraries: HashSet::default(),
+        extracted: vec![None; input.object_count()],
     };
     resolver.index_archives();
-    // gold looks at scripts and --defsym before any file.
-    let mentioned = link.mentioned().filter(|_| flavor == Flavor::Gold);
-    for name in
-        link.options.undefined.iter().map(Vec::as_slice).chain(link.entry()).chain(mentioned)
-    {
-        resolver.want(name, None);
-    }
-    let (steps, mut next) = (&link.inputs.steps, 0);
-    // Where each open group starts, and how much had been loaded when its last pass began.
-    let mut groups = Vec::new();
-    while let Some(step) = steps.get(next) {
-        next += 1;
-        match step {
-            InputStep::StartGroup => groups.push((next, resolver.load_count)),
-            InputStep::EndGroup => {}
-            _ => resolver.step(step),
-        }
-        // The end of the line closes a group too.
-        if (matches!(step, InputStep::EndGroup) || next == steps.len())
-            && let Some((start, before)) = groups.pop()
-            && before != resolver.load_count
-        {
-            groups.push((start, resolver.load_count));
-            next = start;
-        }
-    }
+    resolver.add_initial_references();
+    resolver.run_steps();
     resolver.extracted
 }
 
-impl<'a> Resolver<'a> {
+impl<'a> GnuResolver<'a> {
     fn index_archives(&mut self) {
-        let archives = self.link.inputs.steps.iter().filter_map(|step| match step {
-            InputStep::Lazy(members) => Some(members.clone()),
-            _ => None,
-        });
-        for id in archives.collect::<HashSet<_>>().into_iter().flatten() {
-            for (index, symbol) in
-                self.link.symbols[id].iter().enumerate().filter(|(_, s)| s.binding.defines())
+        let mut indexed = HashSet::default();
+        for step in self.input.steps {
+            // The command line may name an archive many times.
+            if let InputStep::Lazy(members) = step
+                && indexed.insert(members)
             {
-                self.slots.entry(symbol.name).or_default().definers.push((id, index));
+                for member in members.clone() {
+                    self.index_member(member);
+                }
             }
         }
     }
 
-    fn step(&mut self, step: &'a InputStep) {
-        match step {
-            InputStep::Object(id) => self.load(*id, false),
-            InputStep::WholeArchive(members) => members.clone().for_each(|id| self.load(id, false)),
-            InputStep::Lazy(members) => self.search(members),
-            InputStep::Shared { id, as_needed } => {
-                self.shared(*id, *as_needed && self.flavor == Flavor::Bfd)
+    fn index_member(&mut self, member: ObjectId) {
+        for (position, symbol) in self.input.symbols[member].iter().enumerate() {
+            if symbol.binding.defines() {
+                let global = self.table.entry(symbol.name).or_default();
+                global.index_entries.push(IndexEntry { member, symbol: position });
             }
-            InputStep::Reference(name) => self.want(self.link.redirect(name), None),
+        }
+    }
+
+    /// Adds the symbols that are undefined before the first file is read.
+    fn add_initial_references(&mut self) {
+        let input = self.input;
+        for name in &input.options.undefined {
+            self.add_undefined(name, None);
+        }
+        if let Some(name) = input.entry() {
+            self.add_undefined(name, None);
+        }
+
+        // gold extracts a member for a script's reference wherever the script stands
+        // (`Library_base::should_include_member`).
+        if self.flavor == Flavor::Gold {
+            for name in input.script_references() {
+                self.add_undefined(name, None);
+            }
+        }
+    }
+
+    /// Goes through the inputs in order. A group is searched again until a pass adds nothing
+    /// (`open_input_bfds`; gold's `Finish_group::run`).
+    fn run_steps(&mut self) {
+        let steps = self.input.steps;
+        let mut open_groups = Vec::new();
+        let mut next = 0;
+
+        while let Some(step) = steps.get(next) {
+            next += 1;
+            self.run_step(step);
+            if matches!(step, InputStep::StartGroup) {
+                open_groups.push(OpenGroup { first_step: next, loaded_before: self.loaded_count });
+            }
+
+            // The end of the command line closes a group too.
+            let closes_group = matches!(step, InputStep::EndGroup) || next == steps.len();
+            if closes_group
+                && let Some(group) = open_groups.pop()
+                && group.loaded_before != self.loaded_count
+            {
+                next = group.first_step;
+                open_groups.push(OpenGroup { first_step: next, loaded_before: self.loaded_count });
+            }
+        }
+    }
+
+    fn run_step(&mut self, step: &'a InputStep) {
+        match step {
+            InputStep::Object(id) => self.load_object(*id),
+            InputStep::WholeArchive(members) => {
+                for member in members.clone() {
+                    self.load_object(member);
+                }
+            }
+            InputStep::Lazy(members) => self.search_archive(members),
+            InputStep::Shared { id, as_needed } => {
+                // GNU ld forgets an `--as-needed` library that nothing needs yet. gold keeps
+                // its symbols, and only leaves out the `DT_NEEDED` entry.
+                let may_be_dropped = *as_needed && self.flavor == Flavor::Bfd;
+                if !may_be_dropped || self.is_library_needed(*id) {
+                    self.load_shared_library(*id);
+                }
+            }
+            InputStep::Reference(name) => self.add_undefined(self.input.after_wrap(name), None),
             InputStep::Definition(name) if self.flavor == Flavor::Bfd => {
-                self.slots.entry(name).or_default().state = State::Defined
+                self.table.entry(name).or_default().kind = GnuSymbolKind::Defined;
             }
             InputStep::Definition(_) | InputStep::StartGroup | InputStep::EndGroup => {}
         }
     }
 
-    fn search(&mut self, members: &Range<ObjectId>) {
-        let (start, end) = ((members.start, 0), (members.end, 0));
+    /// The linker cycles through the archive's index until a pass extracts nothing
+    /// (`elf_link_add_archive_symbols`; gold's `Archive::add_symbols`). We visit only the
+    /// candidates, in the same order, so that a long chain of members does not take quadratic time.
+    fn search_archive(&mut self, members: &Range<ObjectId>) {
+        let start = IndexEntry { member: members.start, symbol: 0 };
+        let end = IndexEntry { member: members.end, symbol: 0 };
         let mut cursor = start;
-        while let Some(&entry) =
-            self.wanted.range(cursor..end).chain(self.wanted.range(start..cursor)).next()
-        {
-            self.wanted.remove(&entry);
+
+        loop {
+            let this_pass = self.candidates.range(cursor..end);
+            let next_pass = self.candidates.range(start..cursor);
+            let Some(&entry) = this_pass.chain(next_pass).next() else { return };
+            self.candidates.remove(&entry);
             cursor = entry;
-            let (id, symbol) = (entry.0, &self.link.symbols[entry.0][entry.1]);
-            let slot = &self.slots[symbol.name];
-            let is_wanted = match slot.state {
-                // For Fortran's block data, real data replaces a common symbol.
-                State::Common => {
-                    self.flavor == Flavor::Bfd
-                        && symbol.binding == Binding::Defined
-                        && !symbol.is_function
-                }
-                state => state == State::Undefined,
-            };
-            if is_wanted && !self.loaded[id] {
-                self.extracted[id] = because(symbol.name, slot.by);
-                self.load(id, false);
+
+            let definition = &self.input.symbols[entry.member][entry.symbol];
+            let global = &self.table[definition.name];
+            if !self.is_loaded[entry.member] && self.should_extract(global, definition) {
+                let reason = Reason::Host { symbol: definition.name.into(), by: global.needed_by };
+                self.extracted[entry.member] = Some(reason);
+                self.load_object(entry.member);
             }
         }
     }
 
-    /// A library that is linked only as needed, and is not needed yet, leaves no trace.
-    fn shared(&mut self, id: ObjectId, as_needed: bool) {
-        let object = &self.link.inputs.objects[id];
-        let dynamic =
-            object.bytes().ok().and_then(|bytes| Dynamic::parse(bytes).ok()).unwrap_or_default();
-        let name = dynamic
-            .soname
-            .unwrap_or(object.file.file_name().unwrap_or_default().as_encoded_bytes());
-        let is_dependency = self.dependencies.contains(name);
-        let satisfies = |symbol: &Symbol| {
-            self.slots.get(symbol.name).is_some_and(|slot| {
-                slot.state == State::Undefined
-                    && !slot.is_hidden
-                    && (slot.is_needed_by_object || slot.is_needed_by_shared && !is_dependency)
-            })
-        };
-        if !as_needed || self.link.symbols[id].iter().filter(|s| s.binding.defines()).any(satisfies)
-        {
-            self.dependencies.extend(dynamic.needed);
-            self.load(id, true);
+    fn should_extract(&self, global: &GnuSymbol, definition: &Symbol) -> bool {
+        match global.kind {
+            GnuSymbolKind::Undefined => true,
+            // GNU ld lets initialized data replace a common symbol, as Fortran's block data needs
+            // (`is_global_data_symbol_definition`). gold does not.
+            GnuSymbolKind::Common => {
+                self.flavor == Flavor::Bfd
+                    && definition.binding == Binding::Defined
+                    && !definition.is_function
+            }
+            _ => false,
         }
     }
 
-    fn load(&mut self, id: ObjectId, is_shared: bool) {
-        if std::mem::replace(&mut self.loaded[id], true) {
+    /// An `--as-needed` library is needed if it satisfies an object's reference, or that of a
+    /// library that does not depend on it already (`elf_link_add_object_symbols`).
+    fn is_library_needed(&self, id: ObjectId) -> bool {
+        let library = &self.input.shared_libraries[&id];
+        let is_dependency = self.needed_libraries.contains(library.name);
+
+        for definition in self.input.definitions(id) {
+            let Some(global) = self.table.get(definition.name) else { continue };
+            if global.kind != GnuSymbolKind::Undefined || global.is_hidden {
+                continue;
+            }
+            if global.has_regular_reference || (global.has_dynamic_reference && !is_dependency) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns false if the object was loaded already.
+    fn mark_loaded(&mut self, id: ObjectId) -> bool {
+        if self.is_loaded[id] {
+            return false;
+        }
+        self.is_loaded[id] = true;
+        self.loaded_count += 1;
+        true
+    }
+
+    fn load_object(&mut self, id: ObjectId) {
+        if !self.mark_loaded(id) {
             return;
         }
-        self.load_count += 1;
-        for symbol in &self.link.symbols[id] {
-            // To gold's --wrap, a common symbol is a reference.
-            let is_reference = !symbol.binding.defines()
-                || symbol.binding == Binding::Common && self.flavor == Flavor::Gold;
-            let name = if is_reference { self.link.redirect(symbol.name) } else { symbol.name };
-            let slot = self.slots.entry(name).or_default();
-            if symbol.is_hidden && !is_shared {
-                slot.is_hidden = true;
-                if slot.state == State::Shared {
-                    slot.state = State::Unwanted;
+
+        for symbol in &self.input.symbols[id] {
+            let name = self.name_in_table(symbol);
+            let global = self.table.entry(name).or_default();
+
+            // A hidden symbol cannot come from a shared library (`_bfd_elf_merge_symbol`).
+            if symbol.is_hidden {
+                global.is_hidden = true;
+                if global.kind == GnuSymbolKind::Shared {
+                    global.kind = GnuSymbolKind::Unreferenced;
                 }
             }
-            let is_open = matches!(slot.state, State::Unwanted | State::Undefined);
+
+            let is_defined_or_common =
+                matches!(global.kind, GnuSymbolKind::Defined | GnuSymbolKind::Common);
             match symbol.binding {
-                Binding::WeakUndefined => {}
                 Binding::Undefined => {
-                    slot.is_needed_by_object |= !is_shared;
-                    slot.is_needed_by_shared |= is_shared;
-                    self.want(name, Some(id));
+                    global.has_regular_reference = true;
+                    self.add_undefined(name, Some(id));
                 }
-                _ if is_shared => {
-                    slot.state = if is_open && !slot.is_hidden { State::Shared } else { slot.state }
+                Binding::Defined => global.kind = GnuSymbolKind::Defined,
+                Binding::Weak if !is_defined_or_common => global.kind = GnuSymbolKind::Weak,
+                Binding::Common if !is_defined_or_common => {
+                    global.kind = GnuSymbolKind::Common;
+                    global.needed_by = Some(id);
+                    self.candidates.extend(&global.index_entries);
                 }
-                Binding::Defined => slot.state = State::Defined,
-                Binding::Weak if is_open || slot.state == State::Shared => slot.state = State::Weak,
-                Binding::Common if !matches!(slot.state, State::Defined | State::Common) => {
-                    (slot.state, slot.by) = (State::Common, Some(id));
-                    self.wanted.extend(&slot.definers);
-                }
-                Binding::Weak | Binding::Common => {}
+                Binding::Weak | Binding::Common | Binding::WeakUndefined => {}
             }
         }
     }
 
-    fn want(&mut self, name: &'a [u8], by: Option<ObjectId>) {
-        let slot = self.slots.entry(name).or_default();
-        if slot.state == State::Unwanted {
-            (slot.state, slot.by) = (State::Undefined, by);
-            self.wanted.extend(&slot.definers);
+    fn load_shared_library(&mut self, id: ObjectId) {
+        if !self.mark_loaded(id) {
+            return;
+        }
+        self.needed_libraries.extend(&self.input.shared_libraries[&id].needed);
+
+        for symbol in &self.input.symbols[id] {
+            let name = self.name_in_table(symbol);
+            let global = self.table.entry(name).or_default();
+            let is_open =
+                matches!(global.kind, GnuSymbolKind::Unreferenced | GnuSymbolKind::Undefined);
+
+            if symbol.binding == Binding::Undefined {
+                global.has_dynamic_reference = true;
+                self.add_undefined(name, Some(id));
+            } else if symbol.binding.defines() && is_open && !global.is_hidden {
+                global.kind = GnuSymbolKind::Shared;
+            }
+        }
+    }
+
+    /// `--wrap` renames undefined symbols. gold also renames common ones, since to
+    /// `Symbol_table::add_from_object` a symbol without an ordinary section is undefined.
+    fn name_in_table(&self, symbol: &Symbol<'a>) -> &'a [u8] {
+        let is_common_in_gold = symbol.binding == Binding::Common && self.flavor == Flavor::Gold;
+        if !symbol.binding.defines() || is_common_in_gold {
+            self.input.after_wrap(symbol.name)
+        } else {
+            symbol.name
+        }
+    }
+
+    fn add_undefined(&mut self, name: &'a [u8], by: Option<ObjectId>) {
+        let global = self.table.entry(name).or_default();
+        if global.kind == GnuSymbolKind::Unreferenced {
+            global.kind = GnuSymbolKind::Undefined;
+            global.needed_by = by;
+            self.candidates.extend(&global.index_entries);
         }
     }
 }

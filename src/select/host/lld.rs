@@ -1,202 +1,311 @@
-//! lld: an archive's symbols stay on offer after it is passed, and the first offer counts.
+//! lld: an archive's symbols stay in the table as lazy symbols, so a later reference still
+//! extracts a member. Of several lazy definitions, the first counts.
+//!
+//! The functions named below are those of lld 19.1.7, in `lld/ELF/`.
 
-use super::{Extracted, Link, because};
-use crate::format::symbols::{Binding, Symbol};
+use super::Extracted;
+use super::input::ResolverInput;
+use crate::format::symbols::Binding;
 use crate::inputs::{InputStep, ObjectId};
+use crate::select::Reason;
+use bstr::ByteSlice;
 use foldhash::HashMap;
 
+/// lld's `Symbol::Kind`.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+enum LldSymbolKind {
     #[default]
-    Unseen,
+    Placeholder,
     Undefined,
-    /// This member would define it.
+    /// This archive member would define the symbol.
     Lazy(ObjectId),
     Shared,
     Common,
     Defined,
 }
 
+/// An entry of the linker's global symbol table.
 #[derive(Default)]
-struct Slot {
-    state: State,
-    by: Option<ObjectId>,
+struct LldSymbol {
+    kind: LldSymbolKind,
+    /// The object whose reference left the symbol undefined; `None` for the command line.
+    needed_by: Option<ObjectId>,
     is_weak: bool,
     is_hidden: bool,
-    /// Something other than a shared library refers to it.
+    /// Something other than a shared library refers to the symbol.
     is_referenced: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Reference<'a> {
-    symbol: Symbol<'a>,
+struct LldReference<'a> {
+    name: &'a [u8],
+    /// The object that has the reference; `None` for the command line.
     by: Option<ObjectId>,
-    is_from_shared: bool,
+    is_weak: bool,
+    is_hidden: bool,
+    is_from_shared_library: bool,
 }
 
-struct Resolver<'a> {
-    link: &'a Link<'a>,
-    slots: HashMap<&'a [u8], Slot>,
-    /// A stack, because lld follows a member's references before it goes on.
-    pending: Vec<Reference<'a>>,
-    loaded: Vec<bool>,
+struct LldResolver<'a> {
+    input: &'a ResolverInput<'a>,
+    table: HashMap<&'a [u8], LldSymbol>,
+    /// The references still to resolve. lld recurses into a member as it extracts it, and this
+    /// stack gives the same order for a chain of any length.
+    pending: Vec<LldReference<'a>>,
+    is_loaded: Vec<bool>,
     extracted: Extracted,
 }
 
-pub fn resolve(link: &Link) -> Extracted {
-    let count = link.symbols.len();
-    let mut resolver = Resolver {
-        link,
-        slots: HashMap::default(),
+/// The order is that of `LinkerDriver::link`.
+pub fn resolve(input: &ResolverInput) -> Extracted {
+    let mut resolver = LldResolver {
+        input,
+        table: HashMap::default(),
         pending: Vec::new(),
-        loaded: vec![false; count],
-        extracted: vec![None; count],
+        is_loaded: vec![false; input.object_count()],
+        extracted: vec![None; input.object_count()],
     };
-    link.options.undefined.iter().for_each(|name| resolver.request(name, false));
-    for step in &link.inputs.steps {
-        match step {
-            InputStep::Object(id) => resolver.load(*id),
-            InputStep::WholeArchive(members) => members.clone().for_each(|id| resolver.load(id)),
-            InputStep::Lazy(members) => members.clone().for_each(|id| resolver.offer(id)),
-            InputStep::Shared { id, .. } => resolver.shared(*id),
-            _ => {}
-        }
+
+    for name in &input.options.undefined {
+        resolver.require(name);
     }
-    resolver.late_requests();
+    for step in input.steps {
+        resolver.run_step(step);
+    }
+
+    // lld looks for the rest only when it has read every file.
+    if let Some(name) = input.entry() {
+        resolver.require(name);
+    }
+    for pattern in &input.options.undefined_patterns {
+        resolver.require_matching(pattern);
+    }
+    for name in input.script_references() {
+        resolver.require(name);
+    }
+    resolver.require_wrapped_symbols();
+
     resolver.extracted
 }
 
-impl<'a> Resolver<'a> {
-    /// What lld asks for once it has read every file.
-    fn late_requests(&mut self) {
-        let link = self.link;
-        link.entry().into_iter().for_each(|name| self.request(name, false));
-        for pattern in &link.options.undefined_patterns {
-            let Ok(pattern) = glob::Pattern::new(&String::from_utf8_lossy(pattern)) else {
-                continue;
-            };
-            let names = link.symbols.iter().flatten().map(|symbol| symbol.name);
-            names
-                .filter(|name| pattern.matches(&String::from_utf8_lossy(name)))
-                .for_each(|name| self.request(name, false));
+impl<'a> LldResolver<'a> {
+    fn run_step(&mut self, step: &InputStep) {
+        match step {
+            InputStep::Object(id) => self.load_object(*id),
+            InputStep::WholeArchive(members) => {
+                for member in members.clone() {
+                    self.load_object(member);
+                }
+            }
+            InputStep::Lazy(members) => {
+                for member in members.clone() {
+                    self.add_lazy_symbols(member);
+                }
+            }
+            InputStep::Shared { id, .. } => self.load_shared_library(*id),
+            InputStep::StartGroup
+            | InputStep::EndGroup
+            | InputStep::Reference(_)
+            | InputStep::Definition(_) => {}
         }
-        link.mentioned().for_each(|name| self.request(name, false));
-        for wrap in &link.wraps {
-            let Some(is_weak) = self.slots.get(wrap.name).map(|slot| slot.is_weak) else {
-                continue;
-            };
-            self.request(&wrap.wrapper, is_weak);
-            if let Some(real) = self.slots.get(&wrap.real[..]) {
-                self.request(wrap.name, real.is_weak);
+    }
+
+    /// Resolves a strong reference from the command line or a script.
+    fn require(&mut self, name: &'a [u8]) {
+        self.resolve_now(LldReference::from_command_line(name));
+    }
+
+    /// Follows `handleUndefinedGlob`. A bad pattern is the linker's to report.
+    fn require_matching(&mut self, pattern: &[u8]) {
+        let Ok(pattern) = glob::Pattern::new(&pattern.to_str_lossy()) else { return };
+        for symbol in self.input.symbols.iter().flatten() {
+            if pattern.matches(&symbol.name.to_str_lossy()) {
+                self.require(symbol.name);
             }
         }
     }
 
-    fn request(&mut self, name: &'a [u8], is_weak: bool) {
-        let symbol = Symbol {
-            name,
-            binding: Binding::new(true, is_weak, false),
-            is_function: false,
-            is_hidden: false,
-        };
-        self.pending.push(Reference { symbol, by: None, is_from_shared: false });
-        self.settle();
+    /// Follows `addWrappedSymbols`. Unlike the other linkers, lld resolves the original names
+    /// first, and then adds a reference to the wrapper of each wrapped symbol that it has seen.
+    fn require_wrapped_symbols(&mut self) {
+        for wrapped in &self.input.wrapped {
+            let Some(original) = self.table.get(wrapped.name) else { continue };
+            let reference = LldReference::from_command_line(&wrapped.wrapper);
+            self.resolve_now(LldReference { is_weak: original.is_weak, ..reference });
+
+            if let Some(real) = self.table.get(wrapped.real.as_slice()) {
+                let reference = LldReference::from_command_line(wrapped.name);
+                self.resolve_now(LldReference { is_weak: real.is_weak, ..reference });
+            }
+        }
     }
 
-    fn load(&mut self, id: ObjectId) {
-        self.define(id);
-        self.settle();
+    fn load_object(&mut self, id: ObjectId) {
+        self.add_symbols(id);
+        self.resolve_pending();
     }
 
-    fn define(&mut self, id: ObjectId) {
-        if std::mem::replace(&mut self.loaded[id], true) {
+    /// Adds an object's definitions at once, and leaves its references for afterwards, as
+    /// `ObjFile::initializeSymbols` does.
+    fn add_symbols(&mut self, id: ObjectId) {
+        if self.is_loaded[id] {
             return;
         }
-        for &symbol in self.link.symbols[id].iter().rev() {
-            if !symbol.binding.defines() {
-                self.pending.push(Reference { symbol, by: Some(id), is_from_shared: false });
-                continue;
+        self.is_loaded[id] = true;
+
+        // We go backwards, so that the first reference ends up on top of the stack.
+        for symbol in self.input.symbols[id].iter().rev() {
+            if symbol.binding.defines() {
+                self.table.entry(symbol.name).or_default().define(symbol.binding);
+            } else {
+                self.pending.push(LldReference {
+                    name: symbol.name,
+                    by: Some(id),
+                    is_weak: symbol.binding == Binding::WeakUndefined,
+                    is_hidden: symbol.is_hidden,
+                    is_from_shared_library: false,
+                });
             }
-            let slot = self.slots.entry(symbol.name).or_default();
-            let is_strong = slot.state == State::Defined && !slot.is_weak;
-            (slot.state, slot.is_weak) = match (symbol.binding, slot.state) {
-                _ if is_strong => continue,
-                (Binding::Common, _) | (Binding::Weak, State::Common) => (State::Common, false),
-                (binding, _) => (State::Defined, binding == Binding::Weak),
-            };
         }
     }
 
-    fn offer(&mut self, id: ObjectId) {
-        for symbol in self.link.symbols[id].iter().filter(|symbol| symbol.binding.defines()) {
-            if self.loaded[id] {
+    /// Follows `ObjFile::parseLazy` and `Symbol::resolve(const LazySymbol &)`.
+    fn add_lazy_symbols(&mut self, member: ObjectId) {
+        let input = self.input;
+        for symbol in input.definitions(member) {
+            if self.is_loaded[member] {
                 return;
             }
-            let slot = self.slots.entry(symbol.name).or_default();
-            let replaces_common =
-                self.link.options.fortran_common && symbol.binding == Binding::Defined;
-            match slot.state {
-                State::Unseen => slot.state = State::Lazy(id),
-                State::Undefined if slot.is_weak => slot.state = State::Lazy(id),
-                State::Common if !replaces_common => {}
-                State::Undefined | State::Common => {
-                    self.extracted[id] = because(symbol.name, slot.by);
-                    self.load(id);
+
+            let global = self.table.entry(symbol.name).or_default();
+            let should_extract = match global.kind {
+                LldSymbolKind::Undefined => !global.is_weak,
+                LldSymbolKind::Common => {
+                    input.options.fortran_common && symbol.binding == Binding::Defined
                 }
-                _ => {}
+                _ => false,
+            };
+
+            if should_extract {
+                let reason = Reason::Host { symbol: symbol.name.into(), by: global.needed_by };
+                self.extracted[member] = Some(reason);
+                self.load_object(member);
+            } else if matches!(global.kind, LldSymbolKind::Placeholder | LldSymbolKind::Undefined) {
+                global.kind = LldSymbolKind::Lazy(member);
             }
         }
     }
 
-    fn shared(&mut self, id: ObjectId) {
-        if std::mem::replace(&mut self.loaded[id], true) {
+    /// Follows `SharedFile::parse`. `--as-needed` has no bearing on the symbols.
+    fn load_shared_library(&mut self, id: ObjectId) {
+        if self.is_loaded[id] {
             return;
         }
-        for &symbol in &self.link.symbols[id] {
-            if !symbol.binding.defines() {
-                self.pending.push(Reference { symbol, by: Some(id), is_from_shared: true });
-                self.settle();
-                continue;
-            }
-            let slot = self.slots.entry(symbol.name).or_default();
-            if slot.state == State::Unseen {
-                slot.is_weak = symbol.binding == Binding::Weak;
-            }
-            if !slot.is_hidden
-                && matches!(slot.state, State::Unseen | State::Undefined | State::Lazy(_))
-            {
-                slot.state = State::Shared;
+        self.is_loaded[id] = true;
+
+        for symbol in &self.input.symbols[id] {
+            if symbol.binding.defines() {
+                self.table.entry(symbol.name).or_default().define_shared(symbol.binding);
+            } else {
+                self.resolve_now(LldReference {
+                    name: symbol.name,
+                    by: Some(id),
+                    is_weak: symbol.binding == Binding::WeakUndefined,
+                    is_hidden: false,
+                    is_from_shared_library: true,
+                });
             }
         }
     }
 
-    fn settle(&mut self) {
-        while let Some(Reference { symbol, by, is_from_shared }) = self.pending.pop() {
-            let slot = self.slots.entry(symbol.name).or_default();
-            let is_weak = symbol.binding == Binding::WeakUndefined;
-            let was_referenced = slot.is_referenced;
-            slot.is_referenced |= !is_from_shared;
-            slot.is_hidden |= symbol.is_hidden && !is_from_shared;
-            match slot.state {
-                State::Lazy(_) if is_weak => slot.is_weak = true,
-                State::Lazy(id) if !self.loaded[id] => {
-                    self.extracted[id] = because(symbol.name, by);
-                    self.define(id);
-                }
-                State::Shared if slot.is_hidden => {
-                    (slot.state, slot.is_weak, slot.by) = (State::Undefined, is_weak, by)
-                }
-                State::Unseen => {
-                    (slot.state, slot.is_weak, slot.by) = (State::Undefined, is_weak, by)
-                }
-                // A reference is weak if every object's is; a shared library's has no say.
-                State::Undefined | State::Shared
-                    if !is_from_shared && (!is_weak || !was_referenced) =>
-                {
-                    (slot.is_weak, slot.by) = (is_weak, if slot.is_weak { by } else { slot.by });
-                }
-                _ => {}
+    fn resolve_now(&mut self, reference: LldReference<'a>) {
+        self.pending.push(reference);
+        self.resolve_pending();
+    }
+
+    fn resolve_pending(&mut self) {
+        while let Some(reference) = self.pending.pop() {
+            let global = self.table.entry(reference.name).or_default();
+            if let Some(member) = global.add_reference(&reference)
+                && !self.is_loaded[member]
+            {
+                let reason = Reason::Host { symbol: reference.name.into(), by: reference.by };
+                self.extracted[member] = Some(reason);
+                self.add_symbols(member);
             }
         }
+    }
+}
+
+impl LldSymbol {
+    /// Follows `Symbol::resolve` for a `Defined` and for a `CommonSymbol`: a strong definition
+    /// wins over a common symbol, which wins over a weak definition.
+    fn define(&mut self, binding: Binding) {
+        if self.kind == LldSymbolKind::Defined && !self.is_weak {
+            return;
+        }
+
+        let stays_common = self.kind == LldSymbolKind::Common && binding == Binding::Weak;
+        if binding == Binding::Common || stays_common {
+            self.kind = LldSymbolKind::Common;
+            self.is_weak = false;
+        } else {
+            self.kind = LldSymbolKind::Defined;
+            self.is_weak = binding == Binding::Weak;
+        }
+    }
+
+    /// Follows `Symbol::resolve(const SharedSymbol &)`. A shared library's definition replaces
+    /// a lazy one, but cannot satisfy a hidden reference.
+    fn define_shared(&mut self, binding: Binding) {
+        match self.kind {
+            LldSymbolKind::Placeholder => {
+                self.kind = LldSymbolKind::Shared;
+                self.is_weak = binding == Binding::Weak;
+            }
+            LldSymbolKind::Undefined | LldSymbolKind::Lazy(_) if !self.is_hidden => {
+                self.kind = LldSymbolKind::Shared;
+            }
+            _ => {}
+        }
+    }
+
+    /// Follows `Symbol::resolve(const Undefined &)`, and returns the member to extract.
+    fn add_reference(&mut self, reference: &LldReference) -> Option<ObjectId> {
+        let was_referenced = self.is_referenced;
+        self.is_referenced |= !reference.is_from_shared_library;
+        self.is_hidden |= reference.is_hidden;
+
+        match self.kind {
+            LldSymbolKind::Lazy(_) if reference.is_weak => self.is_weak = true,
+            LldSymbolKind::Lazy(member) => return Some(member),
+            LldSymbolKind::Placeholder => self.make_undefined(reference),
+            LldSymbolKind::Shared if self.is_hidden => self.make_undefined(reference),
+            // A shared library's reference has no say in the binding.
+            _ if reference.is_from_shared_library => {}
+            // The symbol is weak if every object's reference is weak.
+            LldSymbolKind::Undefined | LldSymbolKind::Shared => {
+                if !reference.is_weak || !was_referenced {
+                    if self.is_weak {
+                        self.needed_by = reference.by;
+                    }
+                    self.is_weak = reference.is_weak;
+                }
+            }
+            LldSymbolKind::Common | LldSymbolKind::Defined => {}
+        }
+        None
+    }
+
+    fn make_undefined(&mut self, reference: &LldReference) {
+        self.kind = LldSymbolKind::Undefined;
+        self.is_weak = reference.is_weak;
+        self.needed_by = reference.by;
+    }
+}
+
+impl<'a> LldReference<'a> {
+    fn from_command_line(name: &'a [u8]) -> Self {
+        Self { name, by: None, is_weak: false, is_hidden: false, is_from_shared_library: false }
     }
 }
