@@ -1,79 +1,113 @@
-//! Adds the archive members that the host link leaves out but device code needs.
+//! Adds the images of archive members that the host link leaves out but device code needs.
 
-use super::targets::serving;
+use super::targets::compatible_images;
 use super::{Group, LiveObjects, Reason, SelectedImage};
 use crate::format::symbols::{self, Binding, Symbol};
 use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
+use std::collections::VecDeque;
 
-/// `None` where the image's format has no symbol table that we can read.
-type Symbols<'a> = Option<Vec<Symbol<'a>>>;
+/// An image that is in the group, or could join it.
+#[derive(Clone, Copy)]
+struct CandidateImage<'a> {
+    object: ObjectId,
+    image: &'a DeviceImage,
+}
 
 pub fn add_needed<'a>(
     group: &mut Group<'a>,
     inputs: &'a Inputs,
-    taken: &LiveObjects,
+    live_objects: &LiveObjects,
     scheduler: &Scheduler,
 ) -> Result<()> {
-    let left = inputs
-        .objects
-        .iter()
-        .enumerate()
-        .filter(|(id, object)| object.device.is_some() && !taken.contains_key(id));
-    let mut images: Vec<(ObjectId, &DeviceImage)> =
-        group.images.iter().map(|pick| (pick.object, pick.image)).collect();
-    let linked = images.len();
-    images.extend(left.flat_map(|(id, object)| {
-        serving(object.images(), &group.target).into_iter().map(move |image| (id, image))
-    }));
-    if images.len() == linked {
-        return Ok(());
+    // The group's own images come first, and those of the other members follow.
+    let selected_count = group.images.len();
+    let mut candidates = Vec::new();
+    for selected in &group.images {
+        candidates.push(CandidateImage { object: selected.object, image: selected.image });
     }
-    let read = |&(id, image): &(ObjectId, &'a DeviceImage)| {
-        symbols::read(&image.bytes)
-            .with_context(|| format!("{}: the image for {}", inputs.objects[id], image.target))
-    };
-    let symbols: Vec<Symbols> = scheduler.map(&images, read).into_iter().collect::<Result<_>>()?;
-
-    let mut reasons: Vec<Option<Reason>> = vec![None; images.len()];
-    match symbols.iter().position(Option::is_none) {
-        Some(opaque) => {
-            let object = &inputs.objects[images[opaque].0];
-            reasons.fill(Some(Reason::Fallback(format!("the image in {object} lists no symbols"))));
-        }
-        None => resolve(&symbols, linked, |index, symbol, by| {
-            reasons[index] = Some(Reason::Device { symbol: symbol.into(), by: images[by].0 });
-        }),
-    }
-    let needed = images.iter().zip(reasons).skip(linked);
-    group.images.extend(needed.filter_map(|(&(object, image), reason)| {
-        Some(SelectedImage { object, image, reason: reason? })
-    }));
-    Ok(())
-}
-
-/// Calls `take(index, symbol, by)` for each image past the first `linked` that those need.
-fn resolve(images: &[Symbols], linked: usize, mut take: impl FnMut(usize, &[u8], usize)) {
-    let symbols = |index: usize| images[index].iter().flatten();
-    let definitions =
-        |index| symbols(index).filter(|symbol| symbol.binding.defines()).map(|symbol| symbol.name);
-    let mut defined: HashSet<&[u8]> = (0..linked).flat_map(definitions).collect();
-    // In reverse, so that the first to define a name keeps it.
-    let offers = (linked..images.len())
-        .rev()
-        .flat_map(|index| definitions(index).map(move |name| (name, index)));
-    let offers: HashMap<&[u8], usize> = offers.collect();
-    let mut queue: std::collections::VecDeque<usize> = (0..linked).collect();
-    while let Some(by) = queue.pop_front() {
-        for symbol in symbols(by).filter(|symbol| symbol.binding == Binding::Undefined) {
-            if let Some(&index) = offers.get(symbol.name).filter(|_| !defined.contains(symbol.name))
-            {
-                take(index, symbol.name, by);
-                defined.extend(definitions(index));
-                queue.push_back(index);
+    for (id, object) in inputs.objects.iter().enumerate() {
+        if object.device.is_some() && !live_objects.contains_key(&id) {
+            for image in compatible_images(object.images(), &group.target) {
+                candidates.push(CandidateImage { object: id, image });
             }
         }
     }
+    if candidates.len() == selected_count {
+        return Ok(());
+    }
+
+    let tables = scheduler.map(&candidates, |candidate| read_symbols(*candidate, inputs));
+    let tables: Vec<_> = tables.into_iter().collect::<Result<_>>()?;
+
+    // An image without a symbol table, such as PTX, might need or define anything.
+    let reasons = if let Some(index) = tables.iter().position(Option::is_none) {
+        let object = &inputs.objects[candidates[index].object];
+        let reason = Reason::Fallback(format!("the image in {object} lists no symbols"));
+        vec![Some(reason); candidates.len()]
+    } else {
+        let tables: Vec<_> = tables.into_iter().flatten().collect();
+        resolve(&candidates, &tables, selected_count)
+    };
+
+    for (candidate, reason) in candidates.into_iter().zip(reasons).skip(selected_count) {
+        if let Some(reason) = reason {
+            let CandidateImage { object, image } = candidate;
+            group.images.push(SelectedImage { object, image, reason });
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the image's format has no symbol table that we can read.
+fn read_symbols<'a>(
+    candidate: CandidateImage<'a>,
+    inputs: &Inputs,
+) -> Result<Option<Vec<Symbol<'a>>>> {
+    let CandidateImage { object, image } = candidate;
+    symbols::read(&image.bytes)
+        .with_context(|| format!("{}: the image for {}", inputs.objects[object], image.target))
+}
+
+/// Treats the candidates past the first `selected_count` as one archive, and says for each why
+/// it is extracted. `tables` has the symbols of each candidate.
+fn resolve(
+    candidates: &[CandidateImage],
+    tables: &[Vec<Symbol>],
+    selected_count: usize,
+) -> Vec<Option<Reason>> {
+    let mut defined = HashSet::default();
+    let mut lazy = HashMap::default();
+    for (index, table) in tables.iter().enumerate() {
+        for name in defined_names(table) {
+            if index < selected_count {
+                defined.insert(name);
+            } else {
+                lazy.entry(name).or_insert(index);
+            }
+        }
+    }
+
+    let mut reasons = vec![None; candidates.len()];
+    let mut queue: VecDeque<usize> = (0..selected_count).collect();
+    while let Some(referrer) = queue.pop_front() {
+        for symbol in &tables[referrer] {
+            if symbol.binding == Binding::Undefined
+                && let Some(&definer) = lazy.get(symbol.name)
+                && !defined.contains(symbol.name)
+            {
+                let by = candidates[referrer].object;
+                reasons[definer] = Some(Reason::Device { symbol: symbol.name.into(), by });
+                defined.extend(defined_names(&tables[definer]));
+                queue.push_back(definer);
+            }
+        }
+    }
+    reasons
+}
+
+fn defined_names<'a>(table: &[Symbol<'a>]) -> impl Iterator<Item = &'a [u8]> {
+    table.iter().filter(|symbol| symbol.binding.defines()).map(|symbol| symbol.name)
 }

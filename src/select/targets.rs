@@ -1,4 +1,5 @@
-//! Decides which targets are linked. Only sets are looked at, so the order of the line has no say.
+//! Decides which targets are linked, and which images of the live objects go into each. Only
+//! sets are looked at, so the order of the command line has no say.
 
 use super::{Group, LiveObjects, Reason, SelectedImage};
 use crate::format::symbols::{self, Binding};
@@ -10,169 +11,223 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_TARGETS: usize = 256;
 
 /// Each target that an image is built for, with the objects that have such an image.
-type Built<'a> = BTreeMap<&'a Target, BTreeSet<ObjectId>>;
+type BuiltTargets<'a> = BTreeMap<&'a Target, BTreeSet<ObjectId>>;
 
 pub fn group<'a>(
     inputs: &'a Inputs,
-    taken: &LiveObjects,
+    live_objects: &LiveObjects,
     requested: &[Arch],
 ) -> Result<Vec<Group<'a>>> {
-    let mut built = Built::new();
-    for (id, image) in registered_images(inputs, taken) {
-        built.entry(&image.target).or_default().insert(id);
-        if built.len() > MAX_TARGETS {
-            bail!(
-                "{}: the inputs are built for more than {MAX_TARGETS} targets",
-                inputs.objects[id]
-            );
+    let built = built_targets(inputs, live_objects)?;
+    let primary = primary_targets(&built, live_objects, requested);
+    let mut targets = targets_for_unmatched_members(inputs, live_objects, &primary);
+    targets.extend(primary.into_iter().cloned());
+
+    add_merged_targets(&mut targets, &built);
+
+    // Upstream goes from the greatest target down.
+    let mut groups = Vec::new();
+    for target in targets.iter().rev() {
+        if requested.contains(&target.arch) || !is_superseded(target, &targets, &built) {
+            groups.push(gather_images(target.clone(), inputs, live_objects)?);
         }
     }
-    let targets = settle(wanted(inputs, taken, &built, requested), &built, requested);
-    // Upstream's order.
-    targets.into_iter().rev().map(|target| gather(target, inputs, taken)).collect()
+    Ok(groups)
 }
 
-/// The images that some runtime is waiting for.
-fn registered_images<'a>(
-    inputs: &'a Inputs,
-    taken: &LiveObjects,
-) -> impl Iterator<Item = (ObjectId, &'a DeviceImage)> {
-    let images = taken
-        .keys()
-        .flat_map(|&id| inputs.objects[id].images().iter().map(move |image| (id, image)));
-    images.filter(|(_, image)| image.kind.is_some())
+/// An object's images that some runtime will load. An image without an offload kind is a
+/// library for other device code, and is no reason to link a target.
+fn runtime_images(inputs: &Inputs, id: ObjectId) -> impl Iterator<Item = &DeviceImage> {
+    inputs.objects[id].images().iter().filter(|image| image.kind.is_some())
 }
 
-/// The targets of the named objects, and those asked for. A library built for more GPUs than
-/// the program adds none, unless it would otherwise have no image at all.
-fn wanted(
-    inputs: &Inputs,
-    taken: &LiveObjects,
-    built: &Built,
+fn built_targets<'a>(inputs: &'a Inputs, live_objects: &LiveObjects) -> Result<BuiltTargets<'a>> {
+    let mut built = BuiltTargets::new();
+    for &id in live_objects.keys() {
+        for image in runtime_images(inputs, id) {
+            built.entry(&image.target).or_default().insert(id);
+        }
+        if built.len() > MAX_TARGETS {
+            let object = &inputs.objects[id];
+            bail!("{object}: the inputs are built for more than {MAX_TARGETS} targets");
+        }
+    }
+    Ok(built)
+}
+
+/// The targets of the named objects, and those that the link asks for. A library that is built
+/// for more GPUs than the program adds none.
+fn primary_targets<'a>(
+    built: &BuiltTargets<'a>,
+    live_objects: &LiveObjects,
     requested: &[Arch],
+) -> Vec<&'a Target> {
+    let mut primary = Vec::new();
+    for (&target, objects) in built {
+        let mut reasons = objects.iter().map(|id| &live_objects[id]);
+        let is_named = reasons.any(|reason| matches!(reason, Reason::Named | Reason::WholeArchive));
+        if is_named || is_requested(&target.arch, requested) {
+            primary.push(target);
+        }
+    }
+    primary
+}
+
+fn is_requested(arch: &Arch, requested: &[Arch]) -> bool {
+    requested
+        .iter()
+        .any(|other| other.processor() == arch.processor() && other.merge(arch).is_some())
+}
+
+/// The targets of extracted members that would otherwise have no image for one of their runtimes.
+fn targets_for_unmatched_members(
+    inputs: &Inputs,
+    live_objects: &LiveObjects,
+    primary: &[&Target],
 ) -> BTreeSet<Target> {
-    let is_named = |id: &ObjectId| matches!(taken[id], Reason::Named | Reason::WholeArchive);
-    let is_requested = |arch: &Arch| {
-        requested.iter().any(|r| r.processor() == arch.processor() && r.merge(arch).is_some())
-    };
-    let primary = built
-        .iter()
-        .filter(|(target, objects)| objects.iter().any(is_named) || is_requested(&target.arch));
-    let primary: Vec<&Target> = primary.map(|(target, _)| *target).collect();
-
-    let is_served =
-        |image: &DeviceImage| primary.iter().any(|target| image.target.is_compatible_with(target));
-    let served: BTreeSet<_> = registered_images(inputs, taken)
-        .filter(|(_, image)| is_served(image))
-        .map(|(id, image)| (id, image.kind))
-        .collect();
-    let orphans =
-        registered_images(inputs, taken).filter(|(id, image)| !served.contains(&(*id, image.kind)));
-    // Where its triple has targets, an orphan may only narrow one: an image for another GPU
-    // would lack the rest of the program.
-    let fits = |orphan: &&Target| {
-        let mut same_triple =
-            primary.iter().filter(|target| target.triple == orphan.triple).peekable();
-        same_triple.peek().is_none() || same_triple.any(|target| target.merge(orphan).is_some())
-    };
-    let orphans: BTreeSet<&Target> = orphans.map(|(_, image)| &image.target).collect();
-    orphans.into_iter().filter(fits).chain(primary.iter().copied()).cloned().collect()
+    let mut unmatched = BTreeSet::new();
+    for &id in live_objects.keys() {
+        let mut matched_kinds = BTreeSet::new();
+        for image in runtime_images(inputs, id) {
+            if primary.iter().any(|target| image.target.is_compatible_with(target)) {
+                matched_kinds.insert(image.kind);
+            }
+        }
+        for image in runtime_images(inputs, id) {
+            if !matched_kinds.contains(&image.kind) {
+                unmatched.insert(&image.target);
+            }
+        }
+    }
+    unmatched.into_iter().filter(|target| may_be_added(target, primary)).cloned().collect()
 }
 
-/// Replaces targets by more specific ones wherever that brings more objects together:
-/// `gfx90a` and `gfx90a:xnack+` make one whole image, not a whole one and a partial one.
-fn settle(mut targets: BTreeSet<Target>, built: &Built, requested: &[Arch]) -> BTreeSet<Target> {
-    let servers = |target: &Target| -> BTreeSet<ObjectId> {
-        built
-            .iter()
-            .filter(|(own, _)| own.is_compatible_with(target))
-            .flat_map(|(_, objects)| objects)
-            .copied()
-            .collect()
-    };
-    let count = |target: &Target| servers(target).len();
-    let pairs =
-        targets.iter().flat_map(|a| targets.iter().filter_map(move |b| Some((a, b, a.merge(b)?))));
-    let joins = pairs
-        .filter(|(a, b, join)| !targets.contains(join) && count(join) > count(a).max(count(b)));
-    let joins: Vec<_> = joins.map(|(_, _, join)| join).take(MAX_TARGETS).collect();
-    targets.extend(joins);
-
-    let is_outdone = |target: &Target| {
-        targets.iter().any(|other| {
-            other != target && target.is_compatible_with(other) && count(other) > count(target)
-        })
-    };
-    targets
-        .iter()
-        .filter(|target| requested.contains(&target.arch) || !is_outdone(target))
-        .cloned()
-        .collect()
+/// Where a triple has primary targets, a member may only add a more specific form of one. An
+/// image for another GPU would lack the rest of the program.
+fn may_be_added(target: &Target, primary: &[&Target]) -> bool {
+    let is_new_triple = primary.iter().all(|other| other.triple != target.triple);
+    is_new_triple || primary.iter().any(|other| other.merge(target).is_some())
 }
 
-fn gather<'a>(mut target: Target, inputs: &'a Inputs, taken: &LiveObjects) -> Result<Group<'a>> {
-    let mut picks = Vec::new();
-    for (&object, reason) in taken {
-        let images = serving(inputs.objects[object].images(), &target);
-        picks.extend(images.into_iter().map(|image| SelectedImage {
-            object,
-            image,
-            reason: reason.clone(),
-        }));
+/// Adds the merger of two target IDs where it brings more objects together than either does:
+/// `gfx90a:xnack+` and `gfx90a:sramecc+` make one whole image, not two partial ones.
+fn add_merged_targets(targets: &mut BTreeSet<Target>, built: &BuiltTargets) {
+    let mut mergers = Vec::new();
+    for one in targets.iter() {
+        for other in targets.iter() {
+            if mergers.len() < MAX_TARGETS
+                && let Some(merged) = one.merge(other)
+                && !targets.contains(&merged)
+            {
+                let most_apart = object_count(one, built).max(object_count(other, built));
+                if object_count(&merged, built) > most_apart {
+                    mergers.push(merged);
+                }
+            }
+        }
     }
-    let kinds: BTreeSet<_> = picks.iter().filter_map(|pick| pick.image.kind).collect();
-    let first_of = |kind| {
-        picks
-            .iter()
-            .find(|pick| pick.image.kind == Some(kind))
-            .map(|pick| &inputs.objects[pick.object])
-    };
-    if let (Some(sycl), Some(other)) =
-        (first_of(OffloadKind::Sycl), kinds.first().filter(|_| kinds.len() > 1))
-    {
-        let object = first_of(*other).unwrap_or(sycl);
-        bail!(
-            "{sycl} has SYCL code and {object} has {other} code for {target}; the two cannot be linked together"
-        );
+    targets.extend(mergers);
+}
+
+/// Whether a more specific target gets all of this one's objects and more. With some code for
+/// `gfx90a` and some for `gfx90a:xnack+`, an image for plain `gfx90a` would be a partial one.
+fn is_superseded(target: &Target, targets: &BTreeSet<Target>, built: &BuiltTargets) -> bool {
+    targets.iter().any(|other| {
+        other != target
+            && target.is_compatible_with(other)
+            && object_count(other, built) > object_count(target, built)
+    })
+}
+
+/// How many objects have an image that can be linked for `target`.
+fn object_count(target: &Target, built: &BuiltTargets) -> usize {
+    let compatible = built.iter().filter(|(own, _)| own.is_compatible_with(target));
+    let objects: BTreeSet<_> = compatible.flat_map(|(_, objects)| objects).collect();
+    objects.len()
+}
+
+fn gather_images<'a>(
+    mut target: Target,
+    inputs: &'a Inputs,
+    live_objects: &LiveObjects,
+) -> Result<Group<'a>> {
+    let mut images = Vec::new();
+    for (&object, reason) in live_objects {
+        for image in compatible_images(inputs.objects[object].images(), &target) {
+            images.push(SelectedImage { object, image, reason: reason.clone() });
+        }
     }
-    // Of a triple's spellings, the same one whatever the order.
-    if let Some(triple) = picks
-        .iter()
-        .map(|pick| &pick.image.target.triple)
-        .max_by_key(|triple| (triple.text().len(), triple.text()))
-    {
+    check_sycl_is_alone(&images, &target, inputs)?;
+
+    // The inputs may spell one triple in several ways. We take the longest, whatever their order.
+    let triples = images.iter().map(|selected| &selected.image.target.triple);
+    if let Some(triple) = triples.max_by_key(|triple| (triple.text().len(), triple.text())) {
         target.triple = triple.clone();
     }
     if target.triple.family().is_none() {
-        bail!(
-            "{}: cannot link code for the unknown target {}",
-            inputs.objects[picks[0].object],
-            target.triple.text()
-        );
+        let object = &inputs.objects[images[0].object];
+        bail!("{object}: cannot link code for the unknown target {}", target.triple.text());
     }
-    Ok(Group { target, kinds, images: picks })
+
+    let kinds = images.iter().filter_map(|selected| selected.image.kind).collect();
+    Ok(Group { target, kinds, images })
 }
 
-/// The images of one object that go into `target`. An object merged by `ld -r` gives one per
-/// source file, but of two builds of the same code only the more specific is taken.
-pub fn serving<'a>(images: &'a [DeviceImage], target: &Target) -> Vec<&'a DeviceImage> {
-    let candidates: Vec<_> =
-        images.iter().filter(|image| image.target.is_compatible_with(target)).collect();
-    if candidates.iter().all(|image| image.target == candidates[0].target) {
-        return candidates;
+fn check_sycl_is_alone(images: &[SelectedImage], target: &Target, inputs: &Inputs) -> Result<()> {
+    let mut first_of_kind = BTreeMap::new();
+    for selected in images {
+        if let Some(kind) = selected.image.kind {
+            first_of_kind.entry(kind).or_insert(&inputs.objects[selected.object]);
+        }
     }
-    let mut by_specificity = candidates.clone();
-    by_specificity.sort_by(|a, b| b.target.cmp(&a.target));
-    let mut definers = BTreeMap::new();
-    by_specificity.retain(|&image| {
-        let symbols = symbols::read(&image.bytes).ok().flatten().unwrap_or_default();
-        let defined = symbols.iter().filter(|symbol| symbol.binding == Binding::Defined);
-        defined
-            .into_iter()
-            .all(|symbol| *definers.entry(symbol.name).or_insert(&image.target) == &image.target)
-    });
-    candidates
-        .into_iter()
-        .filter(|image| by_specificity.iter().any(|kept| std::ptr::eq(*kept, *image)))
-        .collect()
+
+    if let Some(sycl) = first_of_kind.remove(&OffloadKind::Sycl)
+        && let Some((kind, other)) = first_of_kind.pop_first()
+    {
+        bail!(
+            "{sycl} has SYCL code and {other} has {kind} code for {target}; \
+             the two cannot be linked together"
+        );
+    }
+    Ok(())
+}
+
+/// The images of one object that go into `target`. An object that `ld -r` made has one for each
+/// source file, and all are selected. Of two builds of the same code, only the more specific is.
+pub fn compatible_images<'a>(images: &'a [DeviceImage], target: &Target) -> Vec<&'a DeviceImage> {
+    let compatible: Vec<_> =
+        images.iter().filter(|image| image.target.is_compatible_with(target)).collect();
+    if compatible.iter().all(|image| image.target == compatible[0].target) {
+        return compatible;
+    }
+
+    let mut most_specific_first: Vec<usize> = (0..compatible.len()).collect();
+    most_specific_first.sort_by(|&a, &b| compatible[b].target.cmp(&compatible[a].target));
+
+    let mut claimed = BTreeMap::new();
+    let mut kept = BTreeSet::new();
+    for index in most_specific_first {
+        if claim_definitions(compatible[index], &mut claimed) {
+            kept.insert(index);
+        }
+    }
+    kept.into_iter().map(|index| compatible[index]).collect()
+}
+
+/// Records the image's target for each of its strong definitions. Returns false at one that an
+/// image for another target has claimed, since the two are then builds of the same code.
+fn claim_definitions<'a>(
+    image: &'a DeviceImage,
+    claimed: &mut BTreeMap<&'a [u8], &'a Target>,
+) -> bool {
+    // An image that we cannot read is kept, for the device linker to judge.
+    let Ok(Some(symbols)) = symbols::read(&image.bytes) else { return true };
+
+    for symbol in symbols.iter().filter(|symbol| symbol.binding == Binding::Defined) {
+        let owner = *claimed.entry(symbol.name).or_insert(&image.target);
+        if *owner != image.target {
+            return false;
+        }
+    }
+    true
 }
