@@ -7,11 +7,13 @@ mod device_references;
 mod host;
 mod live;
 mod llvm_version;
+mod missing_kernels;
 mod targets;
 mod warnings;
 
 pub use live::predict_live_objects;
-pub use warnings::{MissingKernels, warnings};
+pub use missing_kernels::MissingKernels;
+pub use warnings::warnings;
 
 use crate::format::symbols::demangle;
 use crate::inputs::{DeviceImage, Inputs, ObjectId};
@@ -96,8 +98,9 @@ impl<'a> Selection<'a> {
         groups: Vec<Group<'a>>,
         caller_version: Option<u32>,
     ) -> Result<Self> {
-        let (llvm_version, producer) =
-            llvm_version::agree(inputs, &live_objects, &groups, caller_version)?;
+        let producer = llvm_version::newest_producer(inputs, &groups);
+        let llvm_version =
+            llvm_version::for_registration(inputs, &live_objects, &groups, caller_version)?;
         Ok(Self { live_objects, groups, llvm_version, producer })
     }
 
