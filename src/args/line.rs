@@ -12,7 +12,7 @@ pub enum Syntax {
     Coff,
 }
 
-/// What holds for the inputs that follow, until an option changes it.
+/// The options that hold for every input that follows, until another option changes them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InputFlags {
     pub whole_archive: bool,
@@ -20,7 +20,7 @@ pub struct InputFlags {
     pub as_needed: bool,
 }
 
-/// Something whose position on the line matters.
+/// An input, or an option whose position among the inputs matters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InputArg {
     File(PathBuf, InputFlags),
@@ -57,16 +57,19 @@ pub struct SymbolOptions {
 
 #[derive(Debug, Default)]
 pub struct CommandLine {
+    /// The arguments for the host linker: response files are expanded, and our options are gone.
     pub args: Vec<OsString>,
     pub syntax: Syntax,
     pub input_args: Vec<InputArg>,
+    pub symbols: SymbolOptions,
+
     pub search_dirs: Vec<PathBuf>,
     pub sysroot: Option<PathBuf>,
+    /// `-nostdlib`: the linker searches none of its own directories.
     pub no_default_dirs: bool,
     pub rpaths: Vec<OsString>,
+    /// The value of `-m`.
     pub emulation: Option<String>,
-
-    pub symbols: SymbolOptions,
 
     pub output: Option<PathBuf>,
     pub relocatable: bool,
@@ -81,28 +84,30 @@ pub struct CommandLine {
 
     /// The values of `-mllvm`.
     pub llvm_options: Vec<OsString>,
-    /// The indices of words that we act on, and that of all linkers only lld knows.
+    /// The indices of the arguments that we act on, and that no host linker but lld accepts.
     pub lld_only: Vec<usize>,
-    /// Where the registration objects go: after the output's name as upstream has it, but
-    /// before any input, so that the libraries which they need still follow them.
     pub(super) insertion: Option<usize>,
 }
 
-impl CommandLine {
-    pub fn parse(words: Vec<OsString>, syntax: Syntax) -> Self {
-        let line = match syntax {
-            Syntax::Gnu => super::gnu::parse(&words),
-            Syntax::Coff => super::coff::parse(&words),
-        };
-        Self { args: words, syntax, ..line }
-    }
+/// A part of an emulation's name, such as `elf64lppc`, and the processor that it stands for.
+const EMULATED_CPUS: [(&str, &str); 6] = [
+    ("aarch64", "aarch64"),
+    ("x86_64", "x86_64"),
+    ("lppc", "powerpc64le"),
+    ("64lriscv", "riscv64"),
+    ("s390", "s390x"),
+    ("loongarch", "loongarch64"),
+];
 
+impl CommandLine {
+    /// The index in `args` at which the registration objects go. That is after the output's name,
+    /// as upstream has it, but before any input, so that the libraries they need still follow them.
     pub fn insertion_point(&self) -> usize {
         self.insertion.unwrap_or(self.args.len())
     }
 
     pub fn has_script(&self) -> bool {
-        self.input_args.iter().any(|item| matches!(item, InputArg::Script(..)))
+        self.input_args.iter().any(|arg| matches!(arg, InputArg::Script(..)))
     }
 
     pub fn output(&self) -> &Path {
@@ -112,14 +117,7 @@ impl CommandLine {
     /// The host that `-m` names, where it is one that needs a linker of its own.
     pub fn emulated_host(&self) -> Option<Triple> {
         let emulation = self.emulation.as_deref()?;
-        let cpus = [
-            ("aarch64", "aarch64"),
-            ("x86_64", "x86_64"),
-            ("lppc", "powerpc64le"),
-            ("64lriscv", "riscv64"),
-            ("s390", "s390x"),
-            ("loongarch", "loongarch64"),
-        ];
-        cpus.iter().find(|(mark, _)| emulation.contains(mark)).map(|(_, cpu)| Triple::linux(cpu))
+        let (_, cpu) = EMULATED_CPUS.iter().find(|(part, _)| emulation.contains(part))?;
+        Some(Triple::linux(cpu))
     }
 }

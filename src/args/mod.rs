@@ -3,11 +3,12 @@
 
 mod coff;
 mod gnu;
+mod gnu_option;
 mod line;
 mod options;
 mod table;
 
-pub use gnu::takes_separate_value;
+pub use gnu_option::takes_separate_value;
 pub use line::{CommandLine, InputArg, InputFlags, SymbolOptions, Syntax};
 pub use options::{ArchiveRule, ExplainFormat, Options};
 pub use table::{from_environment, help};
@@ -52,7 +53,7 @@ impl Invocation {
             // lld has an option of this name too, and a plain linker line may mean that one.
             let is_shared = word == "--save-temps" && role != Role::Wrapper;
             if !table::apply(&word, &mut options)? || is_shared {
-                let takes_value = gnu::takes_separate_value(word.as_bytes());
+                let takes_value = takes_separate_value(word.as_bytes());
                 forwarded.push(word);
                 forwarded.extend(takes_value.then(|| words.next()).flatten());
             }
@@ -72,6 +73,17 @@ impl Invocation {
             options.llvm_options.extend(line.llvm_options.iter().cloned());
         }
         Ok(Self { role, options, line, untouched })
+    }
+}
+
+impl CommandLine {
+    /// Parses a linker's arguments. They hold no response files, and none of our options.
+    pub fn parse(args: Vec<OsString>, syntax: Syntax) -> Self {
+        let line = match syntax {
+            Syntax::Gnu => gnu::parse(&args),
+            Syntax::Coff => coff::parse(&args),
+        };
+        Self { args, syntax, ..line }
     }
 }
 
