@@ -1,6 +1,7 @@
 //! What our own options and variables ask for.
 
 use crate::target::{Arch, OffloadKind, Triple};
+use bstr::ByteSlice;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -22,28 +23,50 @@ pub enum ExplainFormat {
 
 /// Arguments for device tools, each for one triple or for all.
 #[derive(Debug, Default)]
-pub struct DeviceArgs(Vec<(Option<Triple>, OsString)>);
+pub struct DeviceArgs(Vec<DeviceArg>);
+
+#[derive(Debug)]
+struct DeviceArg {
+    /// `None` if the argument is for every triple.
+    triple: Option<Triple>,
+    text: OsString,
+}
 
 impl DeviceArgs {
-    /// Adds `[TRIPLE=]ARGUMENT`. What precedes the sign is a triple only if it looks like one.
+    /// Adds `[TRIPLE=]ARGUMENT`.
     pub fn add(&mut self, value: &OsStr) {
-        let bytes = value.as_bytes();
-        let split = bytes.iter().position(|&byte| byte == b'=').and_then(|at| {
-            let triple = Triple::new(str::from_utf8(&bytes[..at]).ok()?);
-            let argument = OsStr::from_bytes(&bytes[at + 1..]);
-            (triple.family().is_some() || at == 0).then_some(((at > 0).then_some(triple), argument))
-        });
-        let (triple, argument) = split.unwrap_or((None, value));
-        if !argument.is_empty() {
-            self.0.push((triple, argument.into()));
+        let arg = DeviceArg::parse(value);
+        if !arg.text.is_empty() {
+            self.0.push(arg);
         }
     }
 
     pub fn for_triple(&self, triple: &Triple) -> Vec<OsString> {
-        // A bare `amdgcn=` plainly means every triple of that processor.
-        let applies = |own: &Triple| own == triple || own.text() == triple.cpu();
-        let matching = self.0.iter().filter(|(own, _)| own.as_ref().is_none_or(applies));
-        matching.map(|(_, argument)| argument.clone()).collect()
+        self.0.iter().filter(|arg| arg.is_for(triple)).map(|arg| arg.text.clone()).collect()
+    }
+}
+
+impl DeviceArg {
+    /// What precedes an `=` is a triple only if it looks like one, for `--defsym=a=b` has none.
+    fn parse(value: &OsStr) -> Self {
+        if let Some((prefix, rest)) = value.as_bytes().split_once_str("=")
+            && let Ok(prefix) = prefix.to_str()
+        {
+            let text = OsStr::from_bytes(rest).to_owned();
+            if prefix.is_empty() {
+                return Self { triple: None, text };
+            }
+            let triple = Triple::new(prefix);
+            if triple.family().is_some() {
+                return Self { triple: Some(triple), text };
+            }
+        }
+        Self { triple: None, text: value.into() }
+    }
+
+    /// A bare processor, such as `amdgcn`, stands for each of its triples.
+    fn is_for(&self, triple: &Triple) -> bool {
+        self.triple.as_ref().is_none_or(|own| own == triple || own.text() == triple.cpu())
     }
 }
 
@@ -62,8 +85,10 @@ pub struct Options {
     pub cuda_path: Option<PathBuf>,
     pub llvm_bin: Option<PathBuf>,
 
+    /// The architectures of `--should-extract`.
     pub requested: Vec<Arch>,
     pub archives: ArchiveRule,
+    /// Linked images that the user brings, and their runtimes.
     pub overrides: Vec<(OffloadKind, PathBuf)>,
     pub strict: bool,
 
@@ -84,6 +109,7 @@ pub struct Options {
     pub compression_level: Option<i32>,
     pub compressed_version: Option<u16>,
 
+    /// `None` leaves the number to the jobserver, or to the count of cores.
     pub jobs: Option<usize>,
     pub launcher: Vec<OsString>,
     pub scratch_dir: Option<PathBuf>,
@@ -97,6 +123,7 @@ pub struct Options {
     pub print_module: bool,
     pub portable: bool,
     pub explain: Option<ExplainFormat>,
+    /// An empty path stands for a file beside the output.
     pub time_trace: Option<PathBuf>,
     pub time_trace_granularity: u64,
 }
