@@ -22,12 +22,13 @@ use std::sync::Arc;
 /// An index into [`Inputs::objects`]. An archive's members have consecutive ones.
 pub type ObjectId = usize;
 
-/// One thing that the linker does, in the order of the line.
+/// One thing that the linker does, in command-line order.
 #[derive(Clone, Debug)]
 pub enum InputStep {
     Object(ObjectId),
     WholeArchive(Range<ObjectId>),
-    /// Objects that are linked only if needed: an archive, or one after `--start-lib`.
+    /// Objects that are linked only if needed: an archive's members, or an object after
+    /// `--start-lib`.
     Lazy(Range<ObjectId>),
     Shared {
         id: ObjectId,
@@ -41,18 +42,24 @@ pub enum InputStep {
     Definition(Vec<u8>),
 }
 
-/// An archive or shared object on the line.
+/// An archive or shared library that the link reads.
 pub struct Library {
     pub path: PathBuf,
     pub objects: Range<ObjectId>,
     pub is_shared: bool,
-    /// `-l` found it, which decides how a program refers to one that has no soname.
+    /// `-l` found the library. That decides how a program refers to one without a soname.
     pub was_searched: bool,
+}
+
+/// A file that we cannot read or understand, and that shows no sign of device code.
+struct UnreadableFile {
+    path: PathBuf,
+    why: String,
 }
 
 #[derive(Default)]
 pub struct Inputs {
-    /// Each once, however often the line names it.
+    /// Each object is here once, however often the command line names it.
     pub objects: Vec<Object>,
     pub steps: Vec<InputStep>,
     pub libraries: Vec<Library>,
@@ -61,10 +68,10 @@ pub struct Inputs {
     /// What a script's `ENTRY` names.
     pub entry: Option<Vec<u8>>,
 
-    /// These three are the linker's to report.
-    pub missing_files: Vec<PathBuf>,
+    // These three are the linker's to report.
+    missing_files: Vec<PathBuf>,
     pub missing_libraries: Vec<OsString>,
-    pub unreadable: Vec<(PathBuf, String)>,
+    unreadable: Vec<UnreadableFile>,
 
     sources: Vec<Arc<Source>>,
     /// The file that had the output's name when the link began.
@@ -94,28 +101,31 @@ impl Inputs {
 
     /// The first input that could not be found or understood, and why.
     pub fn first_problem(&self) -> Option<String> {
-        let file = self.missing_files.first().map(|path| {
-            let cause = path
-                .metadata()
-                .err()
-                .map_or("not a regular file".into(), |error| error.to_string());
-            format!("cannot read {}: {cause}", path.display())
-        });
-        file.or_else(|| self.unreadable_input())
+        let Some(path) = self.missing_files.first() else { return self.unreadable_input() };
+        let cause = match path.metadata() {
+            Ok(_) => "not a regular file".into(),
+            Err(error) => error.to_string(),
+        };
+        Some(format!("cannot read {}: {cause}", path.display()))
     }
 
     /// A reason why the host link might succeed and yet use symbols that we have not seen.
     pub fn unreadable_input(&self) -> Option<String> {
-        let library =
-            self.missing_libraries.first().map(|name| format!("cannot find -l{}", name.display()));
-        library.or_else(|| {
-            self.unreadable.first().map(|(path, why)| format!("{}: {why}", path.display()))
-        })
+        if let Some(name) = self.missing_libraries.first() {
+            return Some(format!("cannot find -l{}", name.display()));
+        }
+        let UnreadableFile { path, why } = self.unreadable.first()?;
+        Some(format!("{}: {why}", path.display()))
     }
 
-    /// Does `work`. An input that changed meanwhile explains any other failure.
+    /// Does `work`. If that fails and an input has changed meanwhile, the change is the error,
+    /// since it explains any other.
     pub fn blame_changes(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        work().or_else(|error| self.check_unchanged().and(Err(error)))
+        let result = work();
+        if result.is_err() {
+            self.check_unchanged()?;
+        }
+        result
     }
 
     /// Fails if a file is no longer what we read: host and device code might then disagree.

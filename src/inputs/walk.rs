@@ -1,12 +1,12 @@
-//! Goes through the line as the linker will, following `-l` and scripts.
+//! Goes through the command line as the linker will, following `-l` and linker scripts.
 
 use super::scan::{Kind, Scanned, scan};
 use super::search::SearchPath;
-use super::{InputStep, Inputs, Library, ObjectId};
+use super::{InputStep, Inputs, Library, ObjectId, UnreadableFile};
 use crate::args::{CommandLine, InputArg, InputFlags};
-use crate::format::elf;
+use crate::format::elf::ElfHeader;
 use crate::format::script::{self, ScriptCommand};
-use crate::sys::blob::{Blob, FileIdentity};
+use crate::sys::blob::FileIdentity;
 use crate::sys::path_from;
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
@@ -14,6 +14,7 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -21,232 +22,306 @@ const MAX_SCRIPT_DEPTH: usize = 64;
 /// Scripts that each name the next twice would otherwise take for ever.
 const MAX_SCRIPT_COMMANDS: usize = 2_000_000;
 const MAX_SCRIPT_BYTES: usize = 256 << 20;
+/// A short script counts as this many bytes, for the work of finding it.
+const MIN_SCRIPT_BYTES: usize = 4096;
 
-/// A file that is part of the link.
-struct Known {
+/// A file that is part of the link. It is loaded once, under however many names it comes up.
+struct LoadedFile {
     path: PathBuf,
     kind: Kind,
     objects: Range<ObjectId>,
 }
 
-/// Device and inode.
-type DeviceAndInode = (u64, u64);
+#[derive(Clone, Copy, PartialEq)]
+enum FoundBy {
+    Path,
+    LibrarySearch,
+}
 
-struct Walker<'a> {
+struct InputWalker<'a> {
     search: SearchPath<'a>,
     scheduler: &'a Scheduler,
     inputs: Inputs,
-    known: HashMap<DeviceAndInode, Rc<Known>>,
-    /// Scanned in parallel, before the walk came to them.
-    ahead: HashMap<&'a Path, Result<Scanned>>,
-    in_lib: bool,
-    open_scripts: Vec<Rc<Known>>,
+    /// By device and inode.
+    loaded: HashMap<(u64, u64), Rc<LoadedFile>>,
+    /// The files that were scanned in parallel, and that the walk has not come to yet.
+    prescanned: HashMap<&'a Path, Result<Scanned>>,
+    /// The walk is between `--start-lib` and `--end-lib`.
+    is_in_lib: bool,
+    /// The scripts that the walk is inside of, the outermost first.
+    open_scripts: Vec<Rc<LoadedFile>>,
     script_commands: usize,
     script_bytes: usize,
 }
 
 pub fn walk(line: &CommandLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Inputs> {
-    let named = line.input_args.iter().filter_map(|item| match item {
-        InputArg::File(path, _) => Some(path.as_path()),
-        _ => None,
-    });
-    let mut named: Vec<_> = named.collect();
-    named.sort_by_key(|path| path.as_os_str());
-    named.dedup_by_key(|path| path.as_os_str());
-    let ahead = scheduler.map(&named, |&path| Some((path, scan(path, scheduler)?)));
-    let mut walker = Walker {
+    let mut walker = InputWalker {
         search: SearchPath::new(line, linker),
         scheduler,
         inputs: Inputs::default(),
-        known: HashMap::default(),
-        ahead: ahead.into_iter().flatten().collect(),
-        in_lib: false,
+        loaded: HashMap::default(),
+        prescanned: scan_named_files(line, scheduler),
+        is_in_lib: false,
         open_scripts: Vec::new(),
         script_commands: 0,
         script_bytes: 0,
     };
-    line.input_args.iter().try_for_each(|item| walker.item(item))?;
+    for arg in &line.input_args {
+        walker.add_arg(arg)?;
+    }
     Ok(walker.inputs)
 }
 
-impl Walker<'_> {
-    fn item(&mut self, item: &InputArg) -> Result<()> {
-        match item {
-            InputArg::File(path, mode) => {
-                let is_ahead = self.ahead.contains_key(path.as_path());
-                let found =
-                    if is_ahead { Some(path.clone()) } else { first_file(self.search.file(path)) };
-                return self.file(path, found, *mode);
-            }
-            InputArg::Script(path, mode) => {
-                return self.file(path, first_file(self.search.here_or_searched(path)), *mode);
-            }
-            InputArg::Library(name, mode) => return self.library(name, *mode),
-            InputArg::Assignment { name, expression } => {
-                let references =
-                    script::symbols_in(expression).map(|name| InputStep::Reference(name.into()));
-                self.inputs.steps.extend(references.chain([InputStep::Definition(name.clone())]));
-            }
-            InputArg::StartGroup | InputArg::StartLib => {
-                self.inputs.steps.push(InputStep::StartGroup)
-            }
-            InputArg::EndGroup | InputArg::EndLib => self.inputs.steps.push(InputStep::EndGroup),
+/// The walk has to go in order, but most of a large link's files need no search. We scan those
+/// beforehand, in parallel.
+fn scan_named_files<'a>(
+    line: &'a CommandLine,
+    scheduler: &Scheduler,
+) -> HashMap<&'a Path, Result<Scanned>> {
+    let mut paths = Vec::new();
+    for arg in &line.input_args {
+        if let InputArg::File(path, _) = arg {
+            paths.push(path.as_path());
         }
-        self.in_lib = *item == InputArg::StartLib || self.in_lib && *item != InputArg::EndLib;
+    }
+    // Comparing bytes is much faster than comparing a path's components.
+    paths.sort_by_key(|path| path.as_os_str());
+    paths.dedup_by_key(|path| path.as_os_str());
+
+    let results = scheduler.map(&paths, |path| scan(path, scheduler));
+    paths.into_iter().zip(results).filter_map(|(path, result)| Some((path, result?))).collect()
+}
+
+impl InputWalker<'_> {
+    fn add_arg(&mut self, arg: &InputArg) -> Result<()> {
+        match arg {
+            InputArg::File(path, flags) if self.prescanned.contains_key(path.as_path()) => {
+                self.add_file(path, Some(path), *flags)?;
+            }
+            InputArg::File(path, flags) => {
+                let found = self.search.find_file(path);
+                self.add_file(path, found.as_deref(), *flags)?;
+            }
+            InputArg::Library(name, flags) => self.add_library(name, *flags)?,
+            InputArg::Script(path, flags) => self.include_script(path, *flags)?,
+            InputArg::Assignment { name, expression } => {
+                for symbol in script::symbols_in(expression) {
+                    self.inputs.steps.push(InputStep::Reference(symbol.into()));
+                }
+                self.inputs.steps.push(InputStep::Definition(name.clone()));
+            }
+            InputArg::StartGroup => self.inputs.steps.push(InputStep::StartGroup),
+            InputArg::EndGroup => self.inputs.steps.push(InputStep::EndGroup),
+            // These objects act as one archive, which is a group of archives of one member each.
+            InputArg::StartLib => {
+                self.inputs.steps.push(InputStep::StartGroup);
+                self.is_in_lib = true;
+            }
+            InputArg::EndLib => {
+                self.inputs.steps.push(InputStep::EndGroup);
+                self.is_in_lib = false;
+            }
+        }
         Ok(())
     }
 
-    fn file(&mut self, name: &Path, found: Option<PathBuf>, mode: InputFlags) -> Result<()> {
-        match found.map(|path| self.load(&path, None)).transpose()?.flatten() {
-            Some(file) => self.add(file, mode, false),
-            None => {
-                self.inputs.missing_files.push(name.into());
-                Ok(())
-            }
+    /// Adds the file that the user called `name`, and that the search has `found`.
+    fn add_file(&mut self, name: &Path, found: Option<&Path>, flags: InputFlags) -> Result<()> {
+        if let Some(path) = found
+            && let Some(file) = self.load(path, None)?
+        {
+            return self.add_loaded(&file, flags, FoundBy::Path);
         }
+        self.inputs.missing_files.push(name.into());
+        Ok(())
     }
 
-    fn library(&mut self, name: &OsStr, mode: InputFlags) -> Result<()> {
-        for skipped in 0.. {
-            let candidates = self.search.library(name, mode.static_only);
-            let Some(path) = candidates.filter(|path| path.is_file()).nth(skipped) else { break };
-            if let Some(file) = self.load(&path, self.inputs.machine)? {
-                return self.add(file, mode, true);
+    /// Adds the first file for `-lNAME` that is for the link's machine.
+    fn add_library(&mut self, name: &OsStr, flags: InputFlags) -> Result<()> {
+        let file_names = self.search.library_file_names(name, flags.static_only);
+
+        let mut position = 0;
+        while let Some(directory) = self.search.directory(position).map(Path::to_owned) {
+            position += 1;
+            for file_name in &file_names {
+                if let Some(file) = self.load(&directory.join(file_name), self.inputs.machine)? {
+                    return self.add_loaded(&file, flags, FoundBy::LibrarySearch);
+                }
             }
         }
+
         self.inputs.missing_libraries.push(name.into());
         Ok(())
     }
 
-    /// `None` if there is no such file, or it is for another machine than `machine`: linkers
-    /// pass over such a library.
-    fn load(&mut self, path: &Path, machine: Option<elf::ElfHeader>) -> Result<Option<Rc<Known>>> {
-        let ahead = self.ahead.remove(path).transpose()?;
-        let identity = ahead
-            .as_ref()
-            .map(|scanned| scanned.source.identity)
-            .or_else(|| FileIdentity::of(path));
-        if let Some(known) =
-            identity.and_then(|identity| self.known.get(&identity.device_and_inode))
-        {
-            return Ok(Some(known.clone()));
-        }
-        let Some(scanned) = ahead.map(Ok).or_else(|| scan(path, self.scheduler)).transpose()?
-        else {
-            return Ok(None);
-        };
-        let Scanned { source, kind, objects, header } = scanned;
-        if machine.zip(header).is_some_and(|(machine, header)| !machine.matches(&header)) {
-            return Ok(None);
-        }
-        let inputs = &mut self.inputs;
-        match &kind {
-            Kind::Object => inputs.machine = inputs.machine.or(header),
-            Kind::Unreadable(why) => inputs.unreadable.push((path.into(), why.clone())),
-            _ => {}
-        }
-        let inode = source.identity.device_and_inode;
-        inputs.sources.push(source);
-        inputs.sources.extend(
-            objects
-                .iter()
-                .map(|object| object.source.clone())
-                .filter(|s| s.identity.device_and_inode != inode),
-        );
-        let first = inputs.objects.len();
-        inputs.objects.extend(objects);
-        let known =
-            Rc::new(Known { path: path.into(), kind, objects: first..inputs.objects.len() });
-        self.known.insert(inode, known.clone());
-        Ok(Some(known))
+    fn include_script(&mut self, name: &Path, flags: InputFlags) -> Result<()> {
+        let found = self.search.find_here_or_in_directories(name);
+        self.add_file(name, found.as_deref(), flags)
     }
 
-    fn add(&mut self, file: Rc<Known>, mode: InputFlags, was_searched: bool) -> Result<()> {
+    /// `None` if there is no such file, or if it is for another machine than `machine`: linkers
+    /// pass over such a library.
+    fn load(&mut self, path: &Path, machine: Option<ElfHeader>) -> Result<Option<Rc<LoadedFile>>> {
+        let prescanned = self.prescanned.remove(path).transpose()?;
+        let identity = match &prescanned {
+            Some(scanned) => Some(scanned.source.identity),
+            None => FileIdentity::of(path),
+        };
+        let Some(identity) = identity else { return Ok(None) };
+        if let Some(file) = self.loaded.get(&identity.device_and_inode) {
+            return Ok(Some(file.clone()));
+        }
+
+        let scanned = match prescanned {
+            Some(scanned) => scanned,
+            None => match scan(path, self.scheduler) {
+                Some(result) => result?,
+                None => return Ok(None),
+            },
+        };
+        if let Some(machine) = machine
+            && let Some(header) = scanned.header
+            && !machine.matches(&header)
+        {
+            return Ok(None);
+        }
+        Ok(Some(self.record(path, scanned)))
+    }
+
+    /// Moves a new file's objects into the inputs, which gives them their IDs.
+    fn record(&mut self, path: &Path, scanned: Scanned) -> Rc<LoadedFile> {
+        let Scanned { source, kind, objects, header } = scanned;
+        let inputs = &mut self.inputs;
+        match &kind {
+            Kind::Object if inputs.machine.is_none() => inputs.machine = header,
+            Kind::Unreadable(why) => {
+                inputs.unreadable.push(UnreadableFile { path: path.into(), why: why.clone() });
+            }
+            _ => {}
+        }
+
+        // The members of a thin archive are files of their own.
+        let device_and_inode = source.identity.device_and_inode;
+        inputs.sources.push(source);
+        for object in &objects {
+            if object.source.identity.device_and_inode != device_and_inode {
+                inputs.sources.push(object.source.clone());
+            }
+        }
+
+        let first_id = inputs.objects.len();
+        inputs.objects.extend(objects);
+        let objects = first_id..inputs.objects.len();
+
+        let file = Rc::new(LoadedFile { path: path.into(), kind, objects });
+        self.loaded.insert(device_and_inode, file.clone());
+        file
+    }
+
+    /// Adds what the linker does with `file` at this place of the command line.
+    fn add_loaded(
+        &mut self,
+        file: &Rc<LoadedFile>,
+        flags: InputFlags,
+        found_by: FoundBy,
+    ) -> Result<()> {
         let objects = file.objects.clone();
-        self.inputs.steps.push(match &file.kind {
-            Kind::Object if self.in_lib && !mode.whole_archive => InputStep::Lazy(objects.clone()),
+        let step = match &file.kind {
+            Kind::Object if self.is_in_lib && !flags.whole_archive => InputStep::Lazy(objects),
             Kind::Object => InputStep::Object(objects.start),
-            Kind::Archive if mode.whole_archive => InputStep::WholeArchive(objects.clone()),
-            Kind::Archive => InputStep::Lazy(objects.clone()),
-            Kind::Shared => InputStep::Shared { id: objects.start, as_needed: mode.as_needed },
-            Kind::Script(text) => return self.script(&file, text, mode),
+            Kind::Archive if flags.whole_archive => InputStep::WholeArchive(objects),
+            Kind::Archive => InputStep::Lazy(objects),
+            Kind::Shared => InputStep::Shared { id: objects.start, as_needed: flags.as_needed },
+            Kind::Script(text) => return self.run_script(file, text, flags),
             Kind::Unreadable(_) => return Ok(()),
-        });
-        let is_shared = matches!(file.kind, Kind::Shared);
-        let is_new = || self.inputs.libraries.iter().all(|library| library.objects != objects);
-        if !matches!(file.kind, Kind::Object) && !objects.is_empty() && is_new() {
-            self.inputs.libraries.push(Library {
-                path: file.path.clone(),
-                objects,
-                is_shared,
-                was_searched,
-            });
+        };
+        self.inputs.steps.push(step);
+
+        if matches!(file.kind, Kind::Archive | Kind::Shared) {
+            self.list_library(file, found_by);
         }
         Ok(())
     }
 
-    fn script(&mut self, file: &Rc<Known>, text: &Blob, mode: InputFlags) -> Result<()> {
-        let name = file.path.display();
-        if self.open_scripts.iter().any(|open| Rc::ptr_eq(open, file)) {
-            bail!("{name}: the linker script includes itself");
+    fn list_library(&mut self, file: &LoadedFile, found_by: FoundBy) {
+        let libraries = &mut self.inputs.libraries;
+        let is_listed = libraries.iter().any(|library| library.objects == file.objects);
+        if is_listed || file.objects.is_empty() {
+            return;
         }
-        let commands = script::parse(text).unwrap_or_else(|error| {
-            self.inputs.unreadable.push((file.path.clone(), error.to_string()));
-            Vec::new()
+        libraries.push(Library {
+            path: file.path.clone(),
+            objects: file.objects.clone(),
+            is_shared: matches!(file.kind, Kind::Shared),
+            was_searched: found_by == FoundBy::LibrarySearch,
         });
+    }
+
+    fn run_script(&mut self, file: &Rc<LoadedFile>, text: &[u8], flags: InputFlags) -> Result<()> {
+        if self.open_scripts.iter().any(|open| Rc::ptr_eq(open, file)) {
+            bail!("{}: the linker script includes itself", file.path.display());
+        }
+
+        let commands = match script::parse(text) {
+            Ok(commands) => commands,
+            Err(error) => {
+                let unreadable = UnreadableFile { path: file.path.clone(), why: error.to_string() };
+                self.inputs.unreadable.push(unreadable);
+                Vec::new()
+            }
+        };
         self.script_commands += commands.len();
-        self.script_bytes += text.len().max(4096);
-        if self.open_scripts.len() >= MAX_SCRIPT_DEPTH {
-            bail!("{name}: linker scripts nest more than {MAX_SCRIPT_DEPTH} deep");
-        }
-        if self.script_commands > MAX_SCRIPT_COMMANDS || self.script_bytes > MAX_SCRIPT_BYTES {
-            let megabytes = MAX_SCRIPT_BYTES >> 20;
-            bail!(
-                "{name}: linker scripts pass the limit of {MAX_SCRIPT_COMMANDS} names or {megabytes} MiB"
-            );
-        }
+        self.script_bytes += text.len().max(MIN_SCRIPT_BYTES);
+        self.check_script_limits(&file.path)?;
+
         self.open_scripts.push(file.clone());
-        commands
-            .into_iter()
-            .try_for_each(|command| self.script_command(command, &file.path, mode))?;
+        for command in commands {
+            self.run_script_command(command, &file.path, flags)?;
+        }
         self.open_scripts.pop();
         Ok(())
     }
 
-    fn script_command(
+    fn check_script_limits(&self, script: &Path) -> Result<()> {
+        let name = script.display();
+        if self.open_scripts.len() >= MAX_SCRIPT_DEPTH {
+            bail!("{name}: linker scripts nest more than {MAX_SCRIPT_DEPTH} deep");
+        }
+        if self.script_commands > MAX_SCRIPT_COMMANDS || self.script_bytes > MAX_SCRIPT_BYTES {
+            let mebibytes = MAX_SCRIPT_BYTES >> 20;
+            bail!(
+                "{name}: linker scripts pass the limit of {MAX_SCRIPT_COMMANDS} names \
+                 or {mebibytes} MiB"
+            );
+        }
+        Ok(())
+    }
+
+    fn run_script_command(
         &mut self,
         command: ScriptCommand,
         script: &Path,
-        mode: InputFlags,
+        mut flags: InputFlags,
     ) -> Result<()> {
         match command {
             ScriptCommand::File { name, as_needed } => {
-                let (path, mode) = (
-                    path_from(name),
-                    InputFlags { as_needed: as_needed || mode.as_needed, ..mode },
-                );
-                match name.strip_prefix(b"-l") {
-                    Some(library) => self.library(path_from(library).as_os_str(), mode)?,
-                    None => {
-                        self.file(path, first_file(self.search.script_input(path, script)), mode)?
-                    }
+                flags.as_needed |= as_needed;
+                if let Some(library) = name.strip_prefix(b"-l") {
+                    self.add_library(OsStr::from_bytes(library), flags)?;
+                } else {
+                    let found = self.search.find_script_input(path_from(name), script);
+                    self.add_file(path_from(name), found.as_deref(), flags)?;
                 }
             }
-            ScriptCommand::Include(name) => {
-                self.item(&InputArg::Script(path_from(name).into(), mode))?
-            }
-            ScriptCommand::SearchDir(directory) => self.search.add(path_from(directory)),
+            ScriptCommand::Include(name) => self.include_script(path_from(name), flags)?,
+            ScriptCommand::SearchDir(directory) => self.search.add_directory(path_from(directory)),
             ScriptCommand::StartGroup => self.inputs.steps.push(InputStep::StartGroup),
             ScriptCommand::EndGroup => self.inputs.steps.push(InputStep::EndGroup),
             ScriptCommand::Reference(name) => {
-                self.inputs.steps.push(InputStep::Reference(name.into()))
+                self.inputs.steps.push(InputStep::Reference(name.into()));
             }
             ScriptCommand::Entry(name) => self.inputs.entry = Some(name.into()),
         }
         Ok(())
     }
-}
-
-fn first_file(candidates: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
-    candidates.into_iter().find(|path| path.is_file())
 }
