@@ -32,6 +32,12 @@ impl KeyBuilder {
         self
     }
 
+    /// Adds `value` under a `name`, which keeps values of different kinds apart.
+    pub fn field(&mut self, name: &str, value: &[u8]) {
+        self.bytes(name.as_bytes());
+        self.bytes(value);
+    }
+
     /// Adds the identity of a program and of the LLVM or binutils libraries that it loads.
     pub fn tool(&mut self, program: &Path, environment: &Environment) -> Result<&mut Self> {
         let bytes = Blob::open(program)?;

@@ -24,6 +24,11 @@ pub fn note(message: impl Display) {
     labelled("note", AnsiColor::Cyan, message);
 }
 
+/// Passes on what is meant for standard output during a link, which a closed pipe must not fail.
+pub fn standard_output(bytes: &[u8]) {
+    let _ = std::io::stdout().write_all(bytes);
+}
+
 /// Writes to standard error in one piece. If that fails there is nobody to tell.
 pub fn raw(bytes: &[u8]) {
     let _ = std::io::stderr().write_all(bytes);
@@ -41,19 +46,24 @@ fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
 pub fn diagnostics(diagnostics: &[Diagnostic], strict: bool) -> Result<(), Reported> {
     let mut has_error = false;
     for diagnostic in diagnostics {
-        match diagnostic.severity {
-            Severity::Note => note(&diagnostic.message),
-            Severity::Warning => warning(&diagnostic.message),
-            Severity::StrictWarning if !strict => warning(&diagnostic.message),
-            Severity::StrictWarning | Severity::Error => {
-                error(&diagnostic.message);
-                has_error = true;
-            }
+        let mut diagnostic = diagnostic.clone();
+        if strict && diagnostic.severity == Severity::StrictWarning {
+            diagnostic.severity = Severity::Error;
         }
-        raw(&diagnostic.tool_output);
+        has_error |= diagnostic.severity == Severity::Error;
+        self::diagnostic(&diagnostic);
     }
 
     if has_error { Err(Reported { status: 1 }) } else { Ok(()) }
+}
+
+pub fn diagnostic(diagnostic: &Diagnostic) {
+    match diagnostic.severity {
+        Severity::Note => note(&diagnostic.message),
+        Severity::Warning | Severity::StrictWarning => warning(&diagnostic.message),
+        Severity::Error => error(&diagnostic.message),
+    }
+    raw(&diagnostic.tool_output);
 }
 
 /// "a, b, c", cut short after `most` items.

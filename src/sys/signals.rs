@@ -23,10 +23,12 @@ const SCHEDULER_GRACE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 static HAS_SCHEDULER: AtomicBool = AtomicBool::new(false);
 
 /// From now on, signals end the process in order.
 pub fn watch() -> io::Result<()> {
+    IS_WATCHING.store(true, Ordering::Relaxed);
     // `nohup` asks us to outlive the terminal.
     let watched = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&s| s != SIGHUP || !is_ignored(s));
     for signal in watched.clone() {
@@ -66,6 +68,10 @@ pub fn die_if_received() {
 
 /// Makes `process` end even if we are killed with no chance to stop it.
 pub fn end_with_us(process: &mut std::process::Command) {
+    // A hook makes the standard library fork, which is slow in a program that embeds our library.
+    if !IS_WATCHING.load(Ordering::Relaxed) {
+        return;
+    }
     let request = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
     // SAFETY: the hook makes one system call, and touches no memory.
     unsafe { process.pre_exec(request) };

@@ -29,6 +29,10 @@ impl<'a> Llvm<'a> {
         Self { environment, chosen, caller, producer: producer.or(caller_version) }
     }
 
+    pub fn environment(&self) -> &Environment {
+        self.environment
+    }
+
     /// A tool that is part of LLVM.
     pub fn tool(&self, name: &str) -> Result<PathBuf, MissingTool> {
         let mut search = self.search_chosen(name);

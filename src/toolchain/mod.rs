@@ -17,3 +17,13 @@ pub struct Toolchain<'a> {
     pub llvm: Llvm<'a>,
     pub cuda: Cuda<'a>,
 }
+
+impl Toolchain<'_> {
+    /// The linker that clang would run if it were told of none: `ld`, or else lld.
+    pub fn default_linker(&self) -> Option<Linker> {
+        match Linker::search(self.llvm.environment(), "ld", None) {
+            Ok(ld) => Some(ld),
+            Err(_) => self.llvm.tool("ld.lld").ok().map(Linker::at),
+        }
+    }
+}
