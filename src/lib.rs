@@ -27,6 +27,7 @@ mod target;
 
 mod cache;
 mod container;
+mod graph;
 mod sys;
 mod toolchain;
 
