@@ -1,0 +1,171 @@
+//! All that a back end is told about one target's link.
+
+use super::{CompilerFlags, reads_of_llvm_option};
+use crate::format::Magic;
+use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads};
+use crate::sys::blob::Blob;
+use crate::sys::diagnostic::Diagnostic;
+use crate::sys::joined;
+use crate::sys::scratch::{sanitize, sanitized_file_name};
+use crate::target::{LlvmVersion, Target};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub struct DeviceLink {
+    pub target: Target,
+    /// The names of this link's artifacts start with this: `amdgcn.gfx90a`, as upstream's do.
+    pub name: String,
+    pub inputs: Vec<DeviceInput>,
+    pub flags: CompilerFlags,
+    pub linker_args: LinkerArgs,
+    pub settings: LinkSettings,
+}
+
+/// One image to link.
+#[derive(Clone)]
+pub struct DeviceInput {
+    /// What the user calls it: `libk.a(k.o)`.
+    pub origin: String,
+    pub bytes: Blob,
+}
+
+/// Arguments for a linker, and what they make it read.
+#[derive(Clone)]
+pub struct LinkerArgs {
+    pub args: Vec<Arg>,
+    pub reads: Reads,
+    /// The files that they name or find may hold bitcode, which only some linkers read.
+    pub may_have_bitcode: bool,
+}
+
+/// What is the same for every target of a link.
+#[derive(Clone)]
+pub struct LinkSettings {
+    pub llvm_version: LlvmVersion,
+    /// Bitcode stays bitcode, for OpenMP's JIT.
+    pub embed_bitcode: bool,
+    /// Ordinary bitcode is linked with ThinLTO.
+    pub incremental: bool,
+    /// There is a cache that can hold lld's ThinLTO cache.
+    pub has_cache: bool,
+    /// The user will look at the temporary files.
+    pub save_temps: bool,
+    /// The image may refer to symbols that another image defines when it is loaded.
+    pub allow_undefined: bool,
+    /// The program being linked. Reports such as `-fsave-optimization-record`'s go beside it.
+    pub host_output: PathBuf,
+}
+
+impl DeviceLink {
+    /// A link with no flags or arguments.
+    pub fn new(target: Target, inputs: Vec<DeviceInput>, settings: LinkSettings) -> Self {
+        let name = sanitize(&format!("{}.{}", target.triple.cpu(), target.arch));
+        let flags = CompilerFlags::default();
+        Self { target, name, inputs, flags, linker_args: LinkerArgs::none(), settings }
+    }
+
+    /// The name for one of this link's artifacts.
+    pub fn artifact_name(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.name)
+    }
+
+    pub fn image_name(&self) -> String {
+        self.artifact_name("img")
+    }
+
+    pub fn has_input(&self, format: Magic) -> bool {
+        self.inputs.iter().any(|input| input.format() == format)
+    }
+
+    pub fn has_only(&self, format: Magic) -> bool {
+        self.inputs.iter().all(|input| input.format() == format)
+    }
+
+    /// Whether the result is to stay bitcode.
+    pub fn embeds_bitcode(&self) -> bool {
+        self.settings.embed_bitcode && self.has_input(Magic::Bitcode)
+    }
+
+    /// Adds the input at `index` to the plan, as a file whose name ends in `extension`.
+    pub fn add_input(&self, plan: &mut Plan, index: usize, extension: &str) -> ArtifactId {
+        let input = &self.inputs[index];
+        let mut name = self.artifact_name(&index.to_string());
+        if self.settings.save_temps {
+            // People want to know whose file they are looking at.
+            let origin = sanitized_file_name(Path::new(&input.origin));
+            name = format!("{name}-{}", origin.trim_end_matches('_').trim_end_matches(".o"));
+        }
+        plan.add_bytes(format!("{name}.{extension}"), input.bytes.clone(), input.origin.clone())
+    }
+
+    pub fn add_inputs(&self, plan: &mut Plan, extension: &str) -> Vec<ArtifactId> {
+        (0..self.inputs.len()).map(|index| self.add_input(plan, index, extension)).collect()
+    }
+
+    /// The arguments that give an ELF linker all of `objects`. One archive costs far less to write
+    /// and to open than a file for each.
+    pub fn pass_objects(&self, plan: &mut Plan, objects: Vec<ArtifactId>) -> Vec<Arg> {
+        if self.settings.save_temps {
+            return objects.into_iter().map(Arg::input).collect();
+        }
+        let name = self.artifact_name("a");
+        let archive = plan.add(Artifact::Archive { name, members: objects, has_index: false });
+        vec![Arg::text("--whole-archive"), Arg::input(archive), Arg::text("--no-whole-archive")]
+    }
+
+    /// The user's linker arguments and LLVM options, for a linker that does LTO.
+    pub fn lto_linker_args(&self) -> LinkerArgs {
+        let mut all = self.linker_args.clone();
+        for option in &self.flags.llvm_options {
+            all.args.push(Arg::Text(joined("-plugin-opt=", option)));
+            all.reads = all.reads.and(reads_of_llvm_option(option.as_bytes()));
+        }
+        all
+    }
+
+    /// For a back end that cannot leave the link to clang: a warning for each flag that it drops.
+    pub fn unknown_flag_warnings(&self) -> Vec<Diagnostic> {
+        let mut warnings = Vec::new();
+        for flag in &self.flags.unknown {
+            let flag = flag.display();
+            let message = format!("{flag} is not applied to the device link for {}", self.target);
+            warnings.push(Diagnostic::warning(message));
+        }
+        warnings
+    }
+}
+
+impl DeviceInput {
+    pub fn format(&self) -> Magic {
+        Magic::of(&self.bytes)
+    }
+}
+
+impl LinkerArgs {
+    pub fn none() -> Self {
+        Self { args: Vec::new(), reads: Reads::only_arguments(), may_have_bitcode: false }
+    }
+
+    /// The arguments that are neither a file nor a search directory.
+    pub fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        self.args.iter().filter_map(|arg| match arg {
+            Arg::Text(text) => Some(text.as_bytes()),
+            _ => None,
+        })
+    }
+}
+
+impl LinkSettings {
+    /// The settings of a link for which the user has asked nothing special.
+    pub fn new(llvm_version: LlvmVersion) -> Self {
+        Self {
+            llvm_version,
+            embed_bitcode: false,
+            incremental: false,
+            has_cache: false,
+            save_temps: false,
+            allow_undefined: false,
+            host_output: "a.out".into(),
+        }
+    }
+}
