@@ -1,0 +1,192 @@
+//! AMD GPUs: lld does LTO and makes the code object. The command is that of
+//! `amdgpu::Linker::ConstructJob` in clang 22's driver.
+
+use super::{DeviceInput, DeviceLink, PlannedImage, clang};
+use crate::format::bitcode::Bitcode;
+use crate::graph::{Arg, ArtifactId, Builtin, Plan, Reads, ToolRun};
+use crate::sys::diagnostic::Diagnostic;
+use crate::target::{LlvmVersion, Target};
+use crate::toolchain::Llvm;
+use anyhow::Result;
+use bstr::ByteSlice;
+use std::path::{Path, PathBuf};
+
+/// What clang's driver adds for `-foffload-lto=thin`, and the first LLVM that has each. A GPU
+/// cannot call from one ThinLTO module into another, so every callee is imported.
+const THIN_LTO_OPTIONS: [(&str, LlvmVersion); 4] = [
+    ("-force-import-all", LlvmVersion(19)),
+    ("-avail-extern-to-local", LlvmVersion(19)),
+    ("-avail-extern-gv-in-addrspace-to-local=3", LlvmVersion(21)),
+    ("-amdgpu-internalize-symbols", LlvmVersion(19)),
+];
+
+/// Which kind of LTO an input was compiled for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lto {
+    Full,
+    Thin,
+    /// It is machine code, or bitcode that only the linker can say what is wrong with.
+    None,
+}
+
+pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<PlannedImage> {
+    let mut warnings = Vec::new();
+    let mut is_incremental = link.settings.incremental && !link.embeds_bitcode();
+    // The AMDGPU back end assigns LDS addresses per module. OpenMP's device runtime shares LDS
+    // variables with every kernel, so they must be one module, which rules out ThinLTO.
+    if is_incremental && has_openmp_runtime(&link) {
+        let message = "a link with OpenMP's device runtime cannot be incremental";
+        warnings.push(Diagnostic::warning(message));
+        is_incremental = false;
+    }
+
+    let mut objects = link.add_inputs(plan, "o");
+    if is_incremental {
+        convert_to_thin_lto(plan, &mut link, &mut objects, llvm)?;
+    }
+
+    let mut args = link.pass_objects(plan, objects);
+    if uses_thin_lto_cache(&link, is_incremental) {
+        args.push(Arg::ThinLtoCache);
+    }
+    if link.embeds_bitcode() {
+        args.push(Arg::text("--lto-emit-llvm"));
+    }
+    if link.settings.save_temps {
+        args.push(Arg::text("--save-temps"));
+    }
+
+    let image = if link.flags.needs_clang() {
+        link_with_clang(plan, &link, args, llvm)?
+    } else {
+        link_with_lld(plan, &link, args, llvm)?
+    };
+    Ok(PlannedImage { image, warnings })
+}
+
+pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {
+    let Ok(lld) = llvm.tool("ld.lld") else { return Vec::new() };
+    Vec::from_iter(llvm.library_directory(&lld, &target.triple))
+}
+
+fn link_with_lld(
+    plan: &mut Plan,
+    link: &DeviceLink,
+    inputs: Vec<Arg>,
+    llvm: &Llvm,
+) -> Result<ArtifactId> {
+    let arch = &link.target.arch;
+    let user = link.lto_linker_args();
+
+    let mut lld = ToolRun::new(llvm.tool("ld.lld")?);
+    lld.arg(Arg::Threads);
+    if !link.settings.allow_undefined {
+        lld.text("--no-undefined");
+    }
+    lld.text("-shared");
+    if let Some(count) = link.flags.lto_partitions {
+        lld.text(format!("--lto-partitions={count}"));
+    }
+    lld.texts(link.flags.lto_args(arch.processor()));
+    if let Some(level) = link.flags.opt_level {
+        lld.text(format!("--lto-CGO{level}"));
+    }
+
+    lld.args(inputs);
+    lld.args(library_dirs(&link.target, llvm).into_iter().map(Arg::library_dir));
+    lld.args(user.args);
+    let attributes = arch.attributes();
+    if !attributes.is_empty() {
+        lld.text(format!("-plugin-opt=-mattr={}", attributes.join(",")));
+    }
+    lld.dash_o();
+    Ok(plan.add_run(lld, user.reads, link.image_name()))
+}
+
+fn link_with_clang(
+    plan: &mut Plan,
+    link: &DeviceLink,
+    inputs: Vec<Arg>,
+    llvm: &Llvm,
+) -> Result<ArtifactId> {
+    let mut driver = clang::driver(link, llvm)?;
+    if !link.target.arch.is_generic() {
+        driver.text(format!("-mcpu={}", link.target.arch));
+    }
+    driver.text("-flto");
+
+    let mut linker_args = vec![Arg::text("--no-undefined")];
+    linker_args.extend(inputs);
+    linker_args.extend(link.lto_linker_args().args);
+    Ok(clang::add_link(plan, link, driver, linker_args))
+}
+
+/// Replaces each of `objects` that is full-LTO bitcode by one with the summary that ThinLTO needs.
+fn convert_to_thin_lto(
+    plan: &mut Plan,
+    link: &mut DeviceLink,
+    objects: &mut [ArtifactId],
+    llvm: &Llvm,
+) -> Result<()> {
+    let to_convert: Vec<usize> =
+        (0..objects.len()).filter(|&index| lto_of(&link.inputs[index]) == Lto::Full).collect();
+    if to_convert.is_empty() {
+        return Ok(());
+    }
+
+    let opt = llvm.tool("opt")?;
+    for index in to_convert {
+        let name = link.artifact_name(&index.to_string());
+        objects[index] = add_summary(plan, objects[index], &name, &opt);
+    }
+
+    link.flags.thin_lto = true;
+    for (option, since) in THIN_LTO_OPTIONS {
+        if link.settings.llvm_version >= since {
+            link.flags.llvm_options.push(option.into());
+        }
+    }
+    Ok(())
+}
+
+fn add_summary(plan: &mut Plan, bitcode: ArtifactId, name: &str, opt: &Path) -> ArtifactId {
+    let unmarked = plan.add_builtin(Builtin::ClearLtoFlags, bitcode, format!("{name}.full.bc"));
+
+    let mut run = ToolRun::new(opt);
+    run.is_local = true;
+    run.text("--thinlto-bc");
+    run.input(unmarked);
+    run.dash_o();
+    plan.add_run(run, Reads::only_arguments(), format!("{name}.thin.bc"))
+}
+
+fn uses_thin_lto_cache(link: &DeviceLink, is_incremental: bool) -> bool {
+    let user_names_a_cache = link.linker_args.texts().any(|arg| arg.contains_str("cache-dir"));
+    if !link.settings.has_cache
+        || link.embeds_bitcode()
+        || link.flags.needs_clang()
+        || user_names_a_cache
+    {
+        return false;
+    }
+
+    link.inputs.iter().any(|input| match lto_of(input) {
+        Lto::Thin => true,
+        Lto::Full => is_incremental,
+        Lto::None => false,
+    })
+}
+
+fn lto_of(input: &DeviceInput) -> Lto {
+    match Bitcode::parse(&input.bytes).and_then(Bitcode::device_module) {
+        Ok(module) if module.is_thin => Lto::Thin,
+        Ok(_) => Lto::Full,
+        Err(_) => Lto::None,
+    }
+}
+
+/// Clang 19 and 20 name the runtime on the host's command line, and later ones as an argument.
+fn has_openmp_runtime(link: &DeviceLink) -> bool {
+    link.linker_args.texts().any(|arg| arg == b"-lompdevice")
+        || link.inputs.iter().any(|input| input.origin.contains("libomptarget.devicertl.a("))
+}
