@@ -25,6 +25,7 @@
 mod format;
 mod target;
 
+mod backend;
 mod cache;
 mod container;
 mod graph;

@@ -1,0 +1,86 @@
+//! Back ends. Each is given one target's images and flags, adds the actions that link them to a
+//! plan, and returns the artifact that will hold the result.
+//!
+//! A back end starts no process, writes no file and knows no command line. So the linker and the
+//! library's `Tools` use the same ones.
+
+pub mod amdgpu;
+mod clang;
+pub mod cpu;
+mod flags;
+mod link;
+pub mod nvptx;
+pub mod spirv;
+pub mod sycl;
+
+pub use flags::{CompilerFlags, reads_of_llvm_option};
+pub use link::{DeviceInput, DeviceLink, LinkSettings, LinkerArgs};
+
+use crate::graph::ArtifactId;
+use crate::sys::diagnostic::Diagnostic;
+use crate::target::{Family, OffloadKind, Target};
+use crate::toolchain::Toolchain;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Amdgpu,
+    Cpu,
+    Nvptx,
+    Spirv,
+    Sycl,
+}
+
+/// What a back end returns.
+pub struct PlannedImage {
+    pub image: ArtifactId,
+    /// What the user should know about the choices that the back end made.
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// The directories that a back end has its linker search, before and after the user's own.
+#[derive(Default)]
+pub struct LibraryDirs {
+    pub first: Vec<PathBuf>,
+    pub last: Vec<PathBuf>,
+}
+
+impl Backend {
+    pub fn choose(target: &Target, kinds: &BTreeSet<OffloadKind>) -> Self {
+        if kinds.contains(&OffloadKind::Sycl) {
+            return Self::Sycl;
+        }
+        match target.triple.family() {
+            Some(Family::Amdgpu) => Self::Amdgpu,
+            Some(Family::Nvptx) => Self::Nvptx,
+            Some(Family::Spirv) => Self::Spirv,
+            Some(Family::Cpu) | None => Self::Cpu,
+        }
+    }
+
+    /// Where the toolchain keeps its own libraries for `target`. The caller needs these to tell
+    /// which files a `-l` among the user's arguments makes the linker read.
+    pub fn library_dirs(self, target: &Target, toolchain: &Toolchain) -> LibraryDirs {
+        match self {
+            Self::Amdgpu => LibraryDirs {
+                first: amdgpu::library_dirs(target, &toolchain.llvm),
+                last: Vec::new(),
+            },
+            Self::Nvptx => LibraryDirs {
+                first: Vec::new(),
+                last: nvptx::library_dirs(target, &toolchain.llvm),
+            },
+            Self::Cpu | Self::Spirv | Self::Sycl => LibraryDirs::default(),
+        }
+    }
+}
+
+impl From<ArtifactId> for PlannedImage {
+    fn from(image: ArtifactId) -> Self {
+        Self { image, warnings: Vec::new() }
+    }
+}
+
+#[cfg(test)]
+mod tests;
