@@ -1,41 +1,59 @@
 //! Says which image went to which target and why, what was left out, and what is run.
+//!
+//! The field names of these structures are those of the JSON, so they stay as they are.
 
 use crate::args::ExplainFormat;
-use crate::device::CacheUse;
-use crate::inputs::{DeviceImage, Inputs, ObjectId};
-use crate::plan::Plan;
-use crate::select::Selection;
-use crate::sys::report::{self, list_all};
+use crate::exec::{CacheUse, Execution, Executor};
+use crate::graph::GoalId;
+use crate::inputs::{DeviceImage, Inputs, Object, ObjectId};
+use crate::plan::DevicePlan;
+use crate::select::{Group, Selection};
+use crate::sys::command::Command;
+use crate::sys::report::list_all;
+use crate::target::OffloadKind;
 use bstr::ByteSlice;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use std::collections::HashSet;
-use std::fmt::Write as _;
-use std::io::Write as _;
+use std::fmt;
 
 #[derive(Serialize)]
 pub struct Explanation {
     llvm_generation: u32,
-    targets: Vec<TargetEntry>,
-    left_out: Vec<ImageEntry>,
+    targets: Vec<ExplainedTarget>,
+    /// The fat binaries that a tool makes of the targets' images.
+    fat_binaries: Vec<ExplainedFatBinary>,
+    left_out: Vec<ExplainedImage>,
 }
 
 #[derive(Serialize)]
-struct TargetEntry {
+struct ExplainedTarget {
     triple: String,
     arch: String,
     kinds: Vec<&'static str>,
-    images: Vec<ImageEntry>,
-    /// Each as its words, the program first.
-    commands: Vec<Vec<String>>,
-    /// "off", "hit", "miss" or "unusable".
-    cache: &'static str,
-    cache_reason: Option<String>,
-    #[serde(skip)]
-    lines: Vec<u8>,
+    images: Vec<ExplainedImage>,
+    #[serde(flatten)]
+    work: ExplainedWork,
 }
 
 #[derive(Serialize)]
-struct ImageEntry {
+struct ExplainedFatBinary {
+    kind: &'static str,
+    #[serde(flatten)]
+    work: ExplainedWork,
+}
+
+/// The actions of one goal.
+#[derive(Serialize)]
+struct ExplainedWork {
+    #[serde(serialize_with = "as_argument_lists")]
+    commands: Vec<Command>,
+    /// "off", "hit", "miss" or "unusable".
+    cache: &'static str,
+    cache_reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ExplainedImage {
     file: String,
     member: Option<String>,
     triple: String,
@@ -44,119 +62,168 @@ struct ImageEntry {
 }
 
 impl Explanation {
+    /// `execution` is the run of `plan`, or a lookup of it in the cache.
     pub fn new(
         inputs: &Inputs,
         selection: &Selection,
-        plan: &Plan,
-        cache_uses: Vec<CacheUse>,
+        plan: &DevicePlan,
+        executor: &Executor,
+        execution: &Execution,
     ) -> Self {
-        let entry = |id: ObjectId, image: &DeviceImage, reason| ImageEntry {
-            file: inputs.objects[id].file.display().to_string(),
-            member: inputs.objects[id].member.as_ref().map(ToString::to_string),
-            triple: image.target.triple.text().into(),
-            arch: image.target.arch.to_string(),
-            reason,
-        };
         let mut targets = Vec::new();
-        for ((group, job), cache_use) in selection.groups.iter().zip(&plan.jobs).zip(cache_uses) {
-            let words = |command: &crate::sys::command::Command| {
-                let words = std::iter::once(command.program.as_os_str())
-                    .chain(command.args.iter().map(|arg| &**arg));
-                words.map(|word| word.to_string_lossy().into()).collect()
-            };
-            let (cache, cache_reason) = match cache_use {
-                CacheUse::Off => ("off", None),
-                CacheUse::Hit => ("hit", None),
-                CacheUse::Miss => ("miss", None),
-                CacheUse::Unusable(why) => ("unusable", Some(why)),
-            };
-            targets.push(TargetEntry {
-                triple: group.target.triple.text().into(),
-                arch: group.target.arch.to_string(),
-                kinds: group.kinds.iter().map(|kind| kind.name()).collect(),
-                images: group
-                    .images
-                    .iter()
-                    .map(|pick| entry(pick.object, pick.image, pick.reason.describe(inputs)))
-                    .collect(),
-                commands: job.commands.iter().map(words).collect(),
-                lines: job
-                    .commands
-                    .iter()
-                    .flat_map(|command| [b" ".to_vec(), command.line()])
-                    .flatten()
-                    .collect(),
-                cache,
-                cache_reason,
-            });
+        for image in &plan.images {
+            if let Some(group) = image.group {
+                let work = ExplainedWork::new(image.goal, executor, execution);
+                targets.push(ExplainedTarget::new(group, inputs, work));
+            }
         }
-        let picks = selection.groups.iter().flat_map(|group| &group.images);
-        let picked: HashSet<_> = picks.map(|pick| std::ptr::from_ref(pick.image)).collect();
-        let images = inputs
-            .objects
-            .iter()
-            .enumerate()
-            .flat_map(|(id, object)| object.images().iter().map(move |image| (id, image)));
-        let left_out = images.filter(|(_, image)| !picked.contains(&std::ptr::from_ref(*image)));
-        let left_out = left_out
-            .map(|(id, image)| entry(id, image, why_left_out(id, image, selection).into()))
-            .collect();
-        Self { llvm_generation: selection.llvm_version.0, targets, left_out }
+
+        let mut fat_binaries = Vec::new();
+        if let Some(goal) = plan.cuda_fatbinary {
+            let work = ExplainedWork::new(goal, executor, execution);
+            fat_binaries.push(ExplainedFatBinary { kind: OffloadKind::Cuda.name(), work });
+        }
+
+        let left_out = left_out(inputs, selection);
+        Self { llvm_generation: selection.llvm_version.0, targets, fat_binaries, left_out }
     }
 
     pub fn render(&self, format: ExplainFormat) -> String {
-        if format == ExplainFormat::Json {
-            return serde_json::to_string_pretty(self).unwrap_or_default() + "\n";
-        }
-        let mut text = String::new();
-        if self.targets.is_empty() {
-            text += "no device code is linked\n";
-        }
-        for target in &self.targets {
-            _ = writeln!(
-                text,
-                "{} ({})",
-                [&target.triple[..], &target.arch].join(" ").trim_end(),
-                list_all(&target.kinds)
-            );
-            target.images.iter().for_each(|image| _ = writeln!(text, "  {image}"));
-            text += &target.lines.to_str_lossy();
-            let reason =
-                target.cache_reason.as_ref().map_or(String::new(), |why| format!(" ({why})"));
-            _ = writeln!(text, "  cache: {}{reason}", target.cache);
-        }
-        if !self.left_out.is_empty() {
-            text += "left out\n";
-            self.left_out.iter().for_each(|image| _ = writeln!(text, "  {image}"));
-        }
-        text
-    }
-
-    /// JSON goes to standard output, where no warning can get into it.
-    pub fn print_during_link(&self, format: ExplainFormat) {
         match format {
-            ExplainFormat::Text => report::raw(self.render(format).as_bytes()),
-            ExplainFormat::Json => _ = std::io::stdout().write_all(self.render(format).as_bytes()),
+            ExplainFormat::Text => self.to_string(),
+            ExplainFormat::Json => serde_json::to_string_pretty(self).unwrap_or_default() + "\n",
         }
     }
+}
+
+impl ExplainedTarget {
+    fn new(group: &Group, inputs: &Inputs, work: ExplainedWork) -> Self {
+        let mut images = Vec::new();
+        for selected in &group.images {
+            let object = &inputs.objects[selected.object];
+            let reason = selected.reason.describe(inputs);
+            images.push(ExplainedImage::new(object, selected.image, reason));
+        }
+
+        Self {
+            triple: group.target.triple.text().into(),
+            arch: group.target.arch.to_string(),
+            kinds: group.kinds.iter().map(|kind| kind.name()).collect(),
+            images,
+            work,
+        }
+    }
+}
+
+impl ExplainedWork {
+    fn new(goal: GoalId, executor: &Executor, execution: &Execution) -> Self {
+        let (cache, cache_reason) = match execution.cache_use(goal) {
+            CacheUse::Off => ("off", None),
+            CacheUse::Hit => ("hit", None),
+            CacheUse::Miss => ("miss", None),
+            CacheUse::Unusable(why) => ("unusable", Some(why)),
+        };
+        Self { commands: executor.commands(execution.plan, goal), cache, cache_reason }
+    }
+}
+
+impl ExplainedImage {
+    fn new(object: &Object, image: &DeviceImage, reason: String) -> Self {
+        Self {
+            file: object.file.display().to_string(),
+            member: object.member.as_ref().map(ToString::to_string),
+            triple: image.target.triple.text().into(),
+            arch: image.target.arch.to_string(),
+            reason,
+        }
+    }
+}
+
+fn left_out(inputs: &Inputs, selection: &Selection) -> Vec<ExplainedImage> {
+    // An image has no ID of its own, so its address stands for it.
+    let all_selected = selection.groups.iter().flat_map(|group| &group.images);
+    let selected: HashSet<*const DeviceImage> =
+        all_selected.map(|selected| std::ptr::from_ref(selected.image)).collect();
+
+    let mut left_out = Vec::new();
+    for (id, object) in inputs.objects.iter().enumerate() {
+        for image in object.images() {
+            if !selected.contains(&std::ptr::from_ref(image)) {
+                let reason = why_left_out(id, image, selection);
+                left_out.push(ExplainedImage::new(object, image, reason.into()));
+            }
+        }
+    }
+    left_out
 }
 
 fn why_left_out(id: ObjectId, image: &DeviceImage, selection: &Selection) -> &'static str {
-    let serves_a_target =
-        selection.groups.iter().any(|group| image.target.is_compatible_with(&group.target));
-    match (selection.live_objects.contains_key(&id), serves_a_target) {
-        (false, _) => "not needed: neither the host link nor device code refers to this member",
-        (true, false) => {
-            "no named object is built for this target, and the link does not ask for it"
+    if !selection.live_objects.contains_key(&id) {
+        return "not needed: neither the host link nor device code refers to this member";
+    }
+    if !selection.groups.iter().any(|group| image.target.is_compatible_with(&group.target)) {
+        return "no named object is built for this target, and the link does not ask for it";
+    }
+    "the object has a more specific build of the same code"
+}
+
+/// Each command as a list of strings, the program first.
+fn as_argument_lists<S: Serializer>(commands: &[Command], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(commands.iter().map(|command| {
+        let mut strings = vec![command.program.to_string_lossy()];
+        strings.extend(command.args.iter().map(|arg| arg.to_string_lossy()));
+        strings
+    }))
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.targets.is_empty() {
+            writeln!(f, "no device code is linked")?;
         }
-        (true, true) => "the object has a more specific build of the same code",
+        for target in &self.targets {
+            let name = format!("{} {}", target.triple, target.arch);
+            writeln!(f, "{} ({})", name.trim_end(), list_all(&target.kinds))?;
+            for image in &target.images {
+                writeln!(f, "  {image}")?;
+            }
+            write!(f, "{}", target.work)?;
+        }
+
+        for fat_binary in &self.fat_binaries {
+            writeln!(f, "fat binary ({})", fat_binary.kind)?;
+            write!(f, "{}", fat_binary.work)?;
+        }
+
+        if !self.left_out.is_empty() {
+            writeln!(f, "left out")?;
+        }
+        for image in &self.left_out {
+            writeln!(f, "  {image}")?;
+        }
+        Ok(())
     }
 }
 
-impl std::fmt::Display for ImageEntry {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let member = self.member.as_ref().map_or(String::new(), |member| format!("({member})"));
+impl fmt::Display for ExplainedWork {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for command in &self.commands {
+            write!(f, " {}", command.line().as_bstr())?;
+        }
+        match &self.cache_reason {
+            Some(why) => writeln!(f, "  cache: {} ({why})", self.cache),
+            None => writeln!(f, "  cache: {}", self.cache),
+        }
+    }
+}
+
+impl fmt::Display for ExplainedImage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.file)?;
+        if let Some(member) = &self.member {
+            write!(f, "({member})")?;
+        }
         let target = if self.arch.is_empty() { &self.triple } else { &self.arch };
-        write!(f, "{}{member} [{target}]: {}", self.file, self.reason)
+        write!(f, " [{target}]: {}", self.reason)
     }
 }

@@ -28,13 +28,13 @@ mod target;
 mod backend;
 mod cache;
 mod container;
+mod exec;
 mod graph;
 mod sys;
 mod toolchain;
 
 // The stages of a link, which `link` runs in the order of `docs/design.md`.
 mod args;
-mod device;
 mod explain;
 mod host;
 mod inputs;

@@ -2,15 +2,21 @@
 
 use super::bundle::agree;
 use super::{Error, OrMalformed, Result};
+use crate::backend::{DeviceInput, DeviceLink, LinkSettings, amdgpu, spirv};
+use crate::exec::Executor;
 use crate::format::bitcode::Bitcode;
-use crate::format::{Magic, identify};
-use crate::plan::SpirvRoute;
-use crate::sys::command::Command;
+use crate::format::elf::ElfHeader;
+use crate::format::{self, Magic, identify};
+use crate::graph::{ArtifactId, Plan};
+use crate::sys::command::ToolFailure;
 use crate::sys::environment::Environment;
-use crate::sys::file_name;
-use crate::target::{Arch, Family, LlvmVersion};
+use crate::sys::runner::Runner;
+use crate::sys::scheduler::{self, Scheduler};
+use crate::sys::scratch::Scratch;
+use crate::target::{Arch, Family, LlvmVersion, Target};
 use crate::toolchain::{Llvm, MissingTool};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 /// Runs LLVM's tools on bytes, in a temporary directory that is gone when a call returns.
 ///
@@ -28,7 +34,8 @@ impl Tools {
         Self::default()
     }
 
-    /// Takes the tools from `directory` alone.
+    /// Takes LLVM's tools from `directory` alone. `llvm-spirv`, which is released apart from LLVM,
+    /// is also sought on `PATH`.
     pub fn llvm_bin(self, directory: impl Into<PathBuf>) -> Self {
         Self { llvm_bin: Some(directory.into()), ..self }
     }
@@ -43,105 +50,111 @@ impl Tools {
     pub fn link_code_object(&self, objects: &[&[u8]], arch: &str) -> Result<Vec<u8>> {
         let mut arch = Arch::new(arch);
         for object in objects {
-            let own = relocatable_arch(object)?;
-            arch = if own.is_generic() { arch } else { agree(&arch, &own)? };
+            let own_arch = relocatable_arch(object)?;
+            if !own_arch.is_generic() {
+                arch = agree(&arch, &own_arch)?;
+            }
         }
         if objects.is_empty() || arch.is_generic() {
-            return Err(Error::Unsupported(
-                "there is no object that says which GPU it is for".into(),
-            ));
+            let message = "there is no object that says which GPU it is for";
+            return Err(Error::Unsupported(message.into()));
         }
-        let attributes = arch.attributes().join(",");
-        let command = (Command::new(
-            self.llvm(&Environment::read(), objects).0.tool("ld.lld").map_err(missing)?,
-        )
-        .arg("-shared"))
-        .args((!self.allow_undefined).then_some("--no-undefined"))
-        .arg(format!("-plugin-opt=mcpu={}", arch.processor()))
-        .args((!attributes.is_empty()).then(|| format!("-plugin-opt=-mattr={attributes}")));
-        run(command, objects)
+
+        let target = Target { arch, ..Target::new(format::amdgpu::TRIPLE, "") };
+        self.run(target, objects, |plan, link, llvm| Ok(amdgpu::link(plan, link, llvm)?.image))
     }
 
     /// Turns bitcode for a `spirv64` triple into a SPIR-V module, with LLVM's own back end
     /// where its LLVM has one and else with `llvm-spirv`. See also [`size_prefixed`](crate::size_prefixed).
     pub fn bitcode_to_spirv(&self, bitcode: &[u8]) -> Result<Vec<u8>> {
-        let triple = (Magic::of(bitcode) == Magic::Bitcode)
-            .then(|| identify::target(bitcode))
-            .transpose()
-            .or_malformed()?;
-        let Some(triple) = triple
-            .map(|target| target.triple)
-            .filter(|triple| triple.family() == Some(Family::Spirv))
-        else {
-            return Err(Error::Unsupported("this is not bitcode for a SPIR-V triple".into()));
-        };
-        let environment = Environment::read();
-        let (llvm, llvm_version) = self.llvm(&environment, &[bitcode]);
-        let route = SpirvRoute::best_in(llvm_version);
-        let command = |route: SpirvRoute| route.command(&llvm, &triple, llvm_version);
-        run(
-            command(route)
-                .or_else(|error| command(route.other()).or(Err(error)))
-                .map_err(missing)?,
-            &[bitcode],
-        )
+        if Magic::of(bitcode) == Magic::Bitcode {
+            let target = identify::target(bitcode).or_malformed()?;
+            if target.triple.family() == Some(Family::Spirv) {
+                return self.run(target, &[bitcode], |plan, link, llvm| {
+                    spirv::translate(plan, &link, llvm)
+                });
+            }
+        }
+        Err(Error::Unsupported("this is not bitcode for a SPIR-V triple".into()))
     }
 
-    fn llvm<'a>(&self, environment: &'a Environment, inputs: &[&[u8]]) -> (Llvm<'a>, LlvmVersion) {
-        let producer = |bytes: &&[u8]| match Bitcode::parse(bytes) {
-            Ok(bitcode) => bitcode.producer,
-            Err(_) => crate::format::host::producer_of_object(bytes),
+    /// Has `backend` plan the work on `objects`, and runs that plan.
+    fn run(
+        &self,
+        target: Target,
+        objects: &[&[u8]],
+        backend: impl FnOnce(&mut Plan, DeviceLink, &Llvm) -> anyhow::Result<ArtifactId>,
+    ) -> Result<Vec<u8>> {
+        let environment = &Environment::read();
+        let producer = objects.iter().filter_map(|object| producer_of(object)).max();
+        let llvm = Llvm::new(environment, self.chosen_llvm(environment), None, producer);
+
+        let mut settings = LinkSettings::new(producer.map_or(LlvmVersion::DEFAULT, LlvmVersion));
+        settings.allow_undefined = self.allow_undefined;
+        let link = DeviceLink::new(target, device_inputs(objects), settings);
+        let mut plan = Plan::default();
+        let result = backend(&mut plan, link, &llvm).map_err(public_error)?;
+
+        let temporary = environment.temporary_directory();
+        let scratch = &Scratch::new(temporary, Path::new("output")).map_err(public_error)?;
+        let executor = Executor {
+            runner: Runner { environment, scratch, dry_run: false, verbose: false },
+            scheduler: &Scheduler::fixed(scheduler::cores()),
+            cache: None,
+            launcher: &[],
         };
-        let producer = inputs.iter().filter_map(producer).max();
-        let chosen = self
-            .llvm_bin
-            .clone()
-            .or_else(|| environment.variable("OFFLINK_LLVM_BIN").map(PathBuf::from));
-        (
-            Llvm::new(environment, chosen, None, producer),
-            producer.map_or(LlvmVersion::DEFAULT, LlvmVersion),
-        )
+        Ok(executor.make(plan, result).map_err(public_error)?.to_vec())
+    }
+
+    fn chosen_llvm(&self, environment: &Environment) -> Option<PathBuf> {
+        let from_variable = environment.variable("OFFLINK_LLVM_BIN").map(PathBuf::from);
+        self.llvm_bin.clone().or(from_variable)
     }
 }
 
 /// The architecture of amdgcn code that can still be linked.
 pub(crate) fn relocatable_arch(object: &[u8]) -> Result<Arch> {
     let is_linkable = match Magic::of(object) {
-        Magic::Elf => crate::format::elf::ElfHeader::parse(object).or_malformed()?.is_relocatable(),
-        magic => magic == Magic::Bitcode,
+        Magic::Elf => ElfHeader::parse(object).or_malformed()?.is_relocatable(),
+        Magic::Bitcode => true,
+        _ => false,
     };
-    match is_linkable.then(|| identify::target(object)).transpose().or_malformed()? {
-        Some(target) if target.triple.family() == Some(Family::Amdgpu) => Ok(target.arch),
-        _ => Err(Error::Unsupported(
-            "this is not a relocatable object or bitcode for an AMD GPU".into(),
-        )),
+    if is_linkable {
+        let target = identify::target(object).or_malformed()?;
+        if target.triple.family() == Some(Family::Amdgpu) {
+            return Ok(target.arch);
+        }
+    }
+    Err(Error::Unsupported("this is not a relocatable object or bitcode for an AMD GPU".into()))
+}
+
+/// The major version of the LLVM that made `object`.
+fn producer_of(object: &[u8]) -> Option<u32> {
+    match Bitcode::parse(object) {
+        Ok(bitcode) => bitcode.producer,
+        Err(_) => format::host::producer_of_object(object),
     }
 }
 
-fn missing(error: MissingTool) -> Error {
-    Error::MissingTool(error.to_string())
+fn device_inputs(objects: &[&[u8]]) -> Vec<DeviceInput> {
+    let mut inputs = Vec::new();
+    for (index, object) in objects.iter().enumerate() {
+        let extension = if Magic::of(object) == Magic::Bitcode { "bc" } else { "o" };
+        let origin = format!("input{index}.{extension}");
+        inputs.push(DeviceInput { origin, bytes: object.to_vec().into() });
+    }
+    inputs
 }
 
-fn run(mut command: Command, inputs: &[&[u8]]) -> Result<Vec<u8>> {
-    let directory = tempfile::Builder::new().prefix("offlink-").tempdir()?;
-    command.program = std::path::absolute(&command.program)?;
-    for (index, bytes) in inputs.iter().enumerate() {
-        let name =
-            format!("input{index}.{}", if Magic::of(bytes) == Magic::Bitcode { "bc" } else { "o" });
-        std::fs::write(directory.path().join(&name), bytes)?;
-        command = command.arg(name);
+fn public_error(error: anyhow::Error) -> Error {
+    if let Some(missing) = error.downcast_ref::<MissingTool>() {
+        return Error::MissingTool(missing.to_string());
     }
-    // Bare names keep the directory out of the messages.
-    let command = command.output("output".as_ref());
-    let output = command.to_process(&Environment::read()).current_dir(directory.path()).output()?;
-    let failed = |description| Error::ToolFailed {
-        description,
-        messages: String::from_utf8_lossy(&output.stderr).into(),
-    };
-    command.check(output.status).map_err(|failure| failed(failure.description))?;
-    let result =
-        std::fs::read(directory.path().join("output")).ok().filter(|bytes| !bytes.is_empty());
-    result.ok_or_else(|| {
-        failed(format!("{} reported success but wrote no output", file_name(&command.program)))
-    })
+    if let Some(failure) = error.downcast_ref::<ToolFailure>() {
+        let description = failure.description.clone();
+        return Error::ToolFailed { description, messages: failure.messages.clone() };
+    }
+
+    let kind = error.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
+    Error::Io(io::Error::new(kind, format!("{error:#}")))
 }

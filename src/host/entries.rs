@@ -8,14 +8,18 @@ use std::path::Path;
 
 /// Entries are read-only without `-fPIC` and writable with it. mold 1 makes a section of each
 /// kind, and gives the bounds of only one.
-pub fn report_split_table(output: &Path, warnings: &mut Vec<Diagnostic>) {
+pub fn split_table_warnings(output: &Path) -> Vec<Diagnostic> {
     let bytes = Blob::open(output).unwrap_or_default();
-    let Ok(file) = object::File::parse(&*bytes) else { return };
+    let Ok(file) = object::File::parse(&*bytes) else { return Vec::new() };
     if file.kind() == ObjectKind::Relocatable {
-        return;
+        return Vec::new();
     }
-    for name in EntryTable::ALL.map(EntryTable::section) {
-        if let count @ 2.. = file.sections().filter(|section| section.name() == Ok(name)).count() {
+
+    let mut warnings = Vec::new();
+    for table in EntryTable::ALL {
+        let name = table.section();
+        let count = file.sections().filter(|section| section.name() == Ok(name)).count();
+        if count > 1 {
             warnings.push(Diagnostic::strict_warning(format!(
                 "{} has {count} sections named {name}, and the kernels of only one will be \
                  registered; compile all offload objects with -fPIC, or use another linker",
@@ -23,4 +27,5 @@ pub fn report_split_table(output: &Path, warnings: &mut Vec<Diagnostic>) {
             )));
         }
     }
+    warnings
 }

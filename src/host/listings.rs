@@ -14,35 +14,47 @@ pub fn forget_scratch(line: &CommandLine, scratch: &Scratch) -> Result<()> {
     if scratch.is_kept() {
         return Ok(());
     }
-    let raw = [scratch.directory().as_os_str().as_bytes(), b"/"].concat();
-    // lld escapes a name for make; the others do not.
-    let escaped = raw.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$");
-    rewrite(line.dependency_file.as_deref(), |text| {
-        without_files(&without_files(text, &raw), &escaped)
-    })?;
-    rewrite(line.map_file.as_deref(), |text| text.replace(&raw, ""))
-}
+    let directory = [scratch.directory().as_os_str().as_bytes(), b"/"].concat();
 
-fn rewrite(path: Option<&Path>, change: impl Fn(&[u8]) -> Vec<u8>) -> Result<()> {
-    match path.filter(|path| path.is_file() && !path.starts_with("/dev")) {
-        Some(path) => Rope::from(change(&Blob::open(path)?)).publish(path, rope::PLAIN),
-        None => Ok(()),
+    if let Some(path) = line.dependency_file.as_deref().filter(|path| can_rewrite(path)) {
+        // lld escapes a name for make, and the other linkers do not.
+        let escaped = directory.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$");
+        let text = without_files(&Blob::open(path)?, &directory);
+        let text = without_files(&text, &escaped);
+        Rope::from(text).publish(path, rope::PLAIN)?;
     }
+
+    if let Some(path) = line.map_file.as_deref().filter(|path| can_rewrite(path)) {
+        let text = Blob::open(path)?.replace(&directory, "");
+        Rope::from(text).publish(path, rope::PLAIN)?;
+    }
+    Ok(())
 }
 
-/// Removes each file in `directory`, both as a prerequisite and as an empty rule.
+/// `/dev/stdout` may lead to a regular file, but that file is the user's log.
+fn can_rewrite(path: &Path) -> bool {
+    path.is_file() && !path.starts_with("/dev")
+}
+
+/// Removes each file in `directory` from a dependency file, both as a prerequisite and as the
+/// target of an empty rule.
 fn without_files(mut text: &[u8], directory: &[u8]) -> Vec<u8> {
     let mut kept = Vec::new();
     while let Some((before, after)) = text.split_once_str(directory) {
-        let (name, rest) = after.split_at(after.find_byteset(b" \r\n").unwrap_or(after.len()));
-        let separator: &[u8] = if name.ends_with(b":") { b"\n" } else { b" \\\n" };
+        let name_length = after.find_byteset(b" \r\n").unwrap_or(after.len());
+        let (name, rest) = after.split_at(name_length);
         kept.extend(before);
-        while kept.last().is_some_and(|byte| separator.contains(byte)) {
+
+        // What separated the name from the one before it goes too.
+        let is_rule = name.ends_with(b":");
+        let separators: &[u8] = if is_rule { b"\n" } else { b" \\\n" };
+        while kept.last().is_some_and(|byte| separators.contains(byte)) {
             kept.pop();
         }
         text = rest;
     }
-    [&kept, text].concat()
+    kept.extend(text);
+    kept
 }
 
 #[cfg(test)]

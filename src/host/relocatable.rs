@@ -1,6 +1,6 @@
 //! Finishes the output of `-r`, so that any later link can take it as an ordinary object.
 //!
-//! It loses the images that have now been linked, and its entries move to a section of their
+//! The object loses the images that have now been linked, and its entries move to a section of their
 //! own, since they belong to its registration and to no other.
 
 use crate::format::elf_edit::Editor;
@@ -14,27 +14,31 @@ use std::path::Path;
 
 pub fn finish(path: &Path) -> Result<()> {
     let file = Blob::open(path)?;
+    // A hash of the object keeps its section apart from that of any other `-r` output.
     let suffix = &blake3::hash(&file).to_hex()[..16];
-    let own_name = |name: &[u8]| {
-        EntryTable::for_section(name).map(|table| format!("{}_{suffix}", table.section()))
-    };
+
     let mut editor = Editor::parse(&file)?;
     for section in &mut editor.sections {
         if section.kind == offload::SECTION_TYPE && !section.flags.contains(elf::SHF_ALLOC) {
             section.discard();
-        } else if let Some(name) = own_name(&section.name) {
+        } else if let Some(name) = with_suffix(&section.name, "", suffix) {
             section.name = name.into_bytes().into();
             // A final link by lld with --gc-sections would otherwise drop the entries.
             section.flags |= elf::SHF_GNU_RETAIN;
-        } else if let Some(name) = section.name.strip_prefix(b".rela").and_then(own_name) {
-            section.name = format!(".rela{name}").into_bytes().into();
+        } else if let Some(name) = with_suffix(&section.name, ".rela", suffix) {
+            section.name = name.into_bytes().into();
         }
     }
     editor.rename_symbols(|name| {
-        let renamed = |bound: &str| {
-            Some(format!("{bound}{}", own_name(name.strip_prefix(bound.as_bytes())?)?))
-        };
-        renamed("__start_").or_else(|| renamed("__stop_"))
+        with_suffix(name, "__start_", suffix).or_else(|| with_suffix(name, "__stop_", suffix))
     });
-    Rope::from_pieces(editor.finish(), |bytes| file.share(bytes)).publish(path, rope::PLAIN)
+
+    let edited = Rope::from_pieces(editor.finish(), |bytes| file.share(bytes));
+    edited.publish(path, rope::PLAIN)
+}
+
+/// If `name` is `prefix` and then the name of an entry table, the same with `suffix` added.
+fn with_suffix(name: &[u8], prefix: &str, suffix: &str) -> Option<String> {
+    let table = EntryTable::for_section(name.strip_prefix(prefix.as_bytes())?)?;
+    Some(format!("{prefix}{}_{suffix}", table.section()))
 }

@@ -118,16 +118,6 @@ impl Inputs {
         Some(format!("{}: {why}", path.display()))
     }
 
-    /// Does `work`. If that fails and an input has changed meanwhile, the change is the error,
-    /// since it explains any other.
-    pub fn blame_changes(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let result = work();
-        if result.is_err() {
-            self.check_unchanged()?;
-        }
-        result
-    }
-
     /// Fails if a file is no longer what we read: host and device code might then disagree.
     pub fn check_unchanged(&self) -> Result<()> {
         for source in &self.sources {

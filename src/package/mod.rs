@@ -1,21 +1,33 @@
 //! Wraps the linked images as each language's runtime expects them.
 
+mod verify;
+
+pub use verify::launch_warnings;
+
 use crate::args::Options;
 use crate::container::hip;
-use crate::device::LinkedImage;
 use crate::format::Magic;
 use crate::format::intel::{self, JitOptions};
 use crate::format::offload::{self, ImageKind, OffloadHeader};
+use crate::plan::ImageGoal;
+use crate::select::Selection;
 use crate::sys::blob::Blob;
-use crate::sys::command::{Command, ResponseStyle};
+use crate::sys::diagnostic::Diagnostic;
 use crate::sys::rope::Rope;
-use crate::sys::runner::Runner;
-use crate::sys::{joined, report};
+use crate::sys::scratch::Scratch;
 use crate::target::{LlvmVersion, OffloadKind};
-use crate::toolchain::Cuda;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+
+/// One image, as the device link left it.
+pub struct LinkedImage<'a> {
+    pub planned: &'a ImageGoal<'a>,
+    /// Empty in a dry run.
+    pub bytes: Blob,
+}
 
 /// All that one runtime is given.
 pub struct Package {
@@ -28,141 +40,186 @@ pub struct Package {
 #[derive(Default)]
 pub struct Part {
     pub range: Range<u64>,
-    /// The rest only matters to SYCL.
+    /// This and the fields after it matter only to SYCL.
     pub triple: String,
     pub image_kind: u8,
     pub kernels: Vec<Vec<u8>>,
 }
 
-pub struct Packager<'a> {
-    pub options: &'a Options,
-    pub llvm_version: LlvmVersion,
-    pub offload_binary_version: u32,
-    pub cuda: &'a Cuda<'a>,
-    pub runner: Runner<'a>,
+/// The versions of the formats, which must be those that the inputs' runtime reads.
+#[derive(Clone, Copy)]
+pub struct FormatVersions {
+    pub llvm: LlvmVersion,
+    pub offload_binary: u32,
 }
 
-impl Packager<'_> {
-    pub fn package(&self, images: &[LinkedImage]) -> Result<Vec<Package>> {
-        let mut packages = Vec::new();
-        for kind in OffloadKind::ALL {
-            let images: Vec<_> =
-                images.iter().filter(|image| image.kinds.contains(&kind)).collect();
-            if images.is_empty() {
-                continue;
-            }
-            if self.options.compress && kind != OffloadKind::Hip {
-                report::warning(format_args!(
-                    "--compress applies only to HIP; the {kind} images are not compressed"
-                ));
-            }
-            let mut package = Package { kind, contents: Rope::default(), parts: Vec::new() };
-            match kind {
-                OffloadKind::OpenMp => {
-                    images.iter().for_each(|image| self.add_openmp(image, &mut package))
-                }
-                OffloadKind::Cuda => package.contents = self.cuda_fatbinary(&images)?,
-                OffloadKind::Hip => package.contents = self.hip_bundle(&images)?,
-                OffloadKind::Sycl => {
-                    images.iter().try_for_each(|image| self.add_sycl(image, &mut package))?
-                }
-            }
-            packages.push(package);
-        }
-        Ok(packages)
+impl FormatVersions {
+    pub fn of(selection: &Selection) -> Self {
+        Self { llvm: selection.llvm_version, offload_binary: selection.offload_binary_version() }
     }
+}
 
-    fn add_openmp(&self, image: &LinkedImage, package: &mut Package) {
-        let (triple, arch) = (&image.target.triple, image.target.arch.to_string());
-        let (image_kind, payload) = match Magic::of(&image.bytes) {
-            Magic::Bitcode => (ImageKind::Bitcode, image.bytes.clone()),
-            Magic::Spirv if triple.has("intel") => {
-                let Options { spirv_compile_options: compile, spirv_link_options: link, .. } =
-                    self.options;
-                let options = JitOptions { compile: compile.as_bytes(), link: link.as_bytes() };
-                (
-                    ImageKind::Object,
-                    intel::wrap(&image.bytes, triple.text(), options, self.llvm_version).into(),
-                )
+/// A package for each runtime that gets an image. CUDA's has been made by the plan.
+pub fn package(
+    images: &[LinkedImage],
+    cuda_fatbinary: Option<Blob>,
+    versions: FormatVersions,
+    options: &Options,
+    scratch: &Scratch,
+) -> Result<Vec<Package>> {
+    let mut packages = Vec::new();
+    for kind in kinds_of(images) {
+        let images = images.iter().filter(|image| image.planned.kinds.contains(&kind));
+        let mut package = Package { kind, contents: Rope::default(), parts: Vec::new() };
+        match kind {
+            OffloadKind::OpenMp => {
+                for image in images {
+                    package.add_openmp(image, versions, options);
+                }
             }
-            _ => (ImageKind::Object, image.bytes.clone()),
-        };
+            OffloadKind::Sycl => {
+                for image in images {
+                    package.add_sycl(image, versions.llvm)?;
+                }
+            }
+            OffloadKind::Cuda => package.contents.push(cuda_fatbinary.clone().unwrap_or_default()),
+            OffloadKind::Hip => package.contents = hip_bundle(images, options, scratch)?,
+        }
+        packages.push(package);
+    }
+    Ok(packages)
+}
+
+/// A warning for each runtime whose package `--compress` does nothing to.
+pub fn compression_warnings(images: &[LinkedImage], options: &Options) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    for kind in kinds_of(images) {
+        if options.compress && kind != OffloadKind::Hip {
+            let message =
+                format!("--compress applies only to HIP; the {kind} images are not compressed");
+            warnings.push(Diagnostic::warning(message));
+        }
+    }
+    warnings
+}
+
+fn kinds_of(images: &[LinkedImage]) -> BTreeSet<OffloadKind> {
+    images.iter().flat_map(|image| image.planned.kinds.iter().copied()).collect()
+}
+
+impl Package {
+    fn add_openmp(&mut self, image: &LinkedImage, versions: FormatVersions, options: &Options) {
+        let triple = &image.planned.target.triple;
+        let arch = image.planned.target.arch.to_string();
+        let format = Magic::of(&image.bytes);
+
+        let mut payload = image.bytes.clone();
+        if format == Magic::Spirv && triple.has("intel") {
+            let jit_options = JitOptions {
+                compile: options.spirv_compile_options.as_bytes(),
+                link: options.spirv_link_options.as_bytes(),
+            };
+            payload = intel::wrap(&payload, triple.text(), jit_options, versions.llvm).into();
+        }
+
         let header = OffloadHeader {
-            version: self.offload_binary_version,
-            image_kind,
-            kind_number: OffloadKind::OpenMp.number(self.llvm_version),
+            version: versions.offload_binary,
+            image_kind: if format == Magic::Bitcode {
+                ImageKind::Bitcode
+            } else {
+                ImageKind::Object
+            },
+            kind_number: OffloadKind::OpenMp.number(versions.llvm),
             strings: vec![("triple", triple.text().as_bytes()), ("arch", arch.as_bytes())],
         };
-        package.contents.push(header.encode(payload.len() as u64));
-        // The runtime is pointed at the image; the header is for tools.
-        package.add(payload, Part::default());
+        // The runtime is pointed at the image itself; the header is for tools.
+        self.contents.push(header.encode(payload.len() as u64));
+        self.add_part(payload, Part::default());
     }
 
-    fn add_sycl(&self, image: &LinkedImage, package: &mut Package) -> Result<()> {
-        if !self.llvm_version.has_sycl_descriptor() {
-            package.add(image.bytes.clone(), Part::default());
+    fn add_sycl(&mut self, image: &LinkedImage, llvm_version: LlvmVersion) -> Result<()> {
+        if !llvm_version.has_sycl_descriptor() {
+            self.add_part(image.bytes.clone(), Part::default());
             return Ok(());
         }
-        for member in
-            offload::parse_all(&image.bytes).context("cannot read what clang-sycl-linker wrote")?
-        {
-            let names = member.header.bytes("symbols").split(|byte| b"\n\0".contains(byte));
-            let kernels = names.filter(|name| !name.is_empty()).map(Vec::from).collect();
-            let (triple, image_kind) =
-                (member.header.word("triple")?.into(), member.header.image_kind as u8);
-            package.add(
-                image.bytes.share(member.image),
-                Part { triple, image_kind, kernels, ..Part::default() },
-            );
+
+        let modules =
+            offload::parse_all(&image.bytes).context("cannot read what clang-sycl-linker wrote")?;
+        for module in modules {
+            let names = module.header.bytes("symbols").split(|byte| b"\n\0".contains(byte));
+            let part = Part {
+                triple: module.header.word("triple")?.into(),
+                image_kind: module.header.image_kind as u8,
+                kernels: names.filter(|name| !name.is_empty()).map(Vec::from).collect(),
+                ..Part::default()
+            };
+            self.add_part(image.bytes.share(module.image), part);
         }
         Ok(())
     }
 
-    fn hip_bundle(&self, images: &[&LinkedImage]) -> Result<Rope> {
-        let plain = hip::bundle_for(images.iter().map(|image| (&image.target, &image.bytes)));
-        if !self.options.compress || self.runner.dry_run {
-            return Ok(plain);
-        }
-        let compression = hip::Compression {
-            level: self.options.compression_level,
-            version: self.options.compressed_version,
-        };
-        let path = self.runner.scratch.file("hipfb.zst");
-        let compress =
-            || compression.apply(&plain, std::fs::File::create(&path)?, |_| Blob::open(&path));
-        compress().with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    fn cuda_fatbinary(&self, images: &[&LinkedImage]) -> Result<Rope> {
-        let output = self.runner.scratch.file("fatbin");
-        let mut command =
-            Command::new(self.cuda.tool("fatbinary")?).response_style(ResponseStyle::Nvidia);
-        let is_64 = images[0].target.triple.pointer_size() == 8;
-        command = command.args([if is_64 { "-64" } else { "-32" }, "--create"]).arg(&output);
-        for image in images {
-            // One from the cache is not a file yet.
-            if !self.runner.dry_run && !image.path.exists() {
-                Rope::from(image.bytes.clone()).save(&image.path)?;
-            }
-            let number = image.target.arch.processor().trim_start_matches("sm_");
-            command =
-                command.arg(joined(format!("--image3=kind=elf,sm={number},file="), &image.path));
-        }
-        self.runner.run(&command)?;
-        let fatbinary = Blob::open(&output).unwrap_or_default();
-        ensure!(
-            self.runner.dry_run || !fatbinary.is_empty(),
-            "fatbinary reported success but wrote no output"
-        );
-        Ok(fatbinary.into())
-    }
-}
-
-impl Package {
-    fn add(&mut self, image: Blob, part: Part) {
+    fn add_part(&mut self, image: Blob, part: Part) {
         let start = self.contents.len();
         self.contents.push(image);
         self.parts.push(Part { range: start..self.contents.len(), ..part });
         self.contents.align(offload::ALIGNMENT);
+    }
+}
+
+fn hip_bundle<'a>(
+    images: impl Iterator<Item = &'a LinkedImage<'a>>,
+    options: &Options,
+    scratch: &Scratch,
+) -> Result<Rope> {
+    let bundle = hip::bundle_for(images.map(|image| (&image.planned.target, &image.bytes)));
+    if !options.compress || options.dry_run {
+        return Ok(bundle);
+    }
+
+    // The compressed stream goes to a file, so that memory does not grow with the images.
+    let compression =
+        hip::Compression { level: options.compression_level, version: options.compressed_version };
+    let path = scratch.file("hipfb.zst");
+    let failure = format!("cannot write {}", path.display());
+    let file = File::create(&path).context(failure.clone())?;
+    compression.apply(&bundle, file, |_| Blob::open(&path)).context(failure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::GoalId;
+    use crate::target::Target;
+    use std::path::Path;
+
+    fn goal(arch: &str, kinds: &[OffloadKind]) -> ImageGoal<'static> {
+        let target = Target::new("amdgcn-amd-amdhsa", arch);
+        ImageGoal { goal: GoalId(0), target, kinds: kinds.iter().copied().collect(), group: None }
+    }
+
+    #[test]
+    fn an_image_of_two_languages_goes_to_both_runtimes() {
+        let shared = goal("gfx90a", &[OffloadKind::Hip, OffloadKind::OpenMp]);
+        let only_openmp = goal("gfx1100", &[OffloadKind::OpenMp]);
+        let images = [
+            LinkedImage { planned: &shared, bytes: b"first".to_vec().into() },
+            LinkedImage { planned: &only_openmp, bytes: b"second".to_vec().into() },
+        ];
+        let versions = FormatVersions { llvm: LlvmVersion(22), offload_binary: 1 };
+        let scratch = Scratch::kept(Path::new("app"));
+
+        let packages = package(&images, None, versions, &Options::default(), &scratch).unwrap();
+
+        let [openmp, hip] = &packages[..] else { panic!("expected two packages") };
+        let contents = openmp.contents.to_vec();
+        let parts =
+            openmp.parts.iter().map(|part| part.range.start as usize..part.range.end as usize);
+        assert_eq!(
+            parts.map(|range| &contents[range]).collect::<Vec<_>>(),
+            [&b"first"[..], b"second"]
+        );
+        assert_eq!(offload::parse_all(&contents).unwrap().len(), 2);
+        assert_eq!(hip.kind, OffloadKind::Hip);
+        assert!(hip.contents.to_vec().ends_with(b"first"));
     }
 }

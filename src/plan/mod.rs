@@ -1,151 +1,186 @@
-//! The commands for each target, as plain data. A dry run, an explanation, a cache key and the
-//! real run all read the same plan.
+//! Makes the plan for a selection: turns the user's flags and libraries into typed arguments, and
+//! calls a back end for each target.
 
-mod amdgpu;
-mod cpu;
-mod draft;
-mod flags;
-mod nvptx;
+mod host_support;
 mod reads;
-mod spirv;
-mod sycl;
 
-pub use spirv::{Route as SpirvRoute, is_left_for_the_driver};
+pub use host_support::HostProgram;
 
-use crate::args::Invocation;
-use crate::inputs::{Inputs, ObjectId};
+use crate::args::Options;
+use crate::backend::nvptx::Cubin;
+use crate::backend::{self, Backend, CompilerFlags, DeviceInput, DeviceLink, LinkSettings};
+use crate::format::identify;
+use crate::graph::{GoalId, Plan};
+use crate::inputs::Inputs;
 use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
-use crate::sys::command::Command;
-use crate::sys::environment::Environment;
+use crate::sys::diagnostic::Diagnostic;
 use crate::sys::scheduler::Scheduler;
-use crate::sys::scratch::Scratch;
-use crate::target::{Family, OffloadKind, Target};
-use crate::toolchain::{Linker, Toolchain};
-use anyhow::{Context as _, Result};
-use draft::Draft;
+use crate::target::{OffloadKind, Target};
+use crate::toolchain::{Cuda, Toolchain};
+use anyhow::{Context, Result};
 use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::Path;
 
-pub struct Plan {
-    pub jobs: Vec<Job>,
-    /// What the user should know about the choices made.
-    pub notices: BTreeSet<String>,
+/// A plan, and what each of its goals is for.
+#[derive(Default)]
+pub struct DevicePlan<'a> {
+    pub graph: Plan,
+    pub images: Vec<ImageGoal<'a>>,
+    /// The fat binary that `fatbinary` makes of the CUDA images, if there are any.
+    pub cuda_fatbinary: Option<GoalId>,
+    pub warnings: Vec<Diagnostic>,
 }
 
-/// The device link of one target.
-pub struct Job {
+/// One image that a runtime will be given.
+pub struct ImageGoal<'a> {
+    pub goal: GoalId,
     pub target: Target,
     pub kinds: BTreeSet<OffloadKind>,
-    /// The objects whose images it links.
-    pub objects: Vec<ObjectId>,
-    /// The name of each of the job's files starts with this.
-    pub stem: PathBuf,
-    /// To be written before the commands run.
-    pub files: Vec<Staged>,
-    /// With none, the only input is the result.
-    pub commands: Vec<Command>,
-    pub output: PathBuf,
-    pub reads: Reads,
-    /// The last command is lld, which can be told how many threads it may use.
-    pub ends_in_lld: bool,
-    /// Where the commands keep lld's ThinLTO cache.
-    pub thin_cache: Option<PathBuf>,
-    /// LLVM's `opt`, if any member needs converting.
-    pub converter: Option<PathBuf>,
+    /// The images that it is linked from; `None` for one from `--override-image`.
+    pub group: Option<&'a Group<'a>>,
 }
 
-pub struct Staged {
-    pub path: PathBuf,
-    pub form: Form,
-    pub members: Vec<Member>,
-}
+pub fn plan<'a>(
+    selection: &'a Selection,
+    options: &Options,
+    host: &HostProgram,
+    toolchain: &Toolchain,
+    scheduler: &Scheduler,
+) -> Result<DevicePlan<'a>> {
+    let settings = LinkSettings {
+        embed_bitcode: options.embed_bitcode,
+        incremental: options.incremental,
+        has_cache: options.cache_dir.is_some() && !options.save_temps,
+        save_temps: options.save_temps,
+        host_output: host.line.output().into(),
+        ..LinkSettings::new(selection.llvm_version)
+    };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
-    /// The one member's bytes.
-    Plain,
-    /// Linked whole, so it needs no index.
-    Archive,
-    /// Searched, as a host library is.
-    IndexedArchive,
-}
-
-#[derive(Clone)]
-pub struct Member {
-    /// What the user calls it: `libk.a(k.o)`.
-    pub origin: String,
-    pub bytes: Blob,
-    /// It is ordinary bitcode that must become ThinLTO bitcode first.
-    pub needs_summary: bool,
-}
-
-/// What the commands use besides their programs and the staged files.
-pub enum Reads {
-    Known {
-        files: Vec<PathBuf>,
-        tools: Vec<PathBuf>,
-    },
-    /// The job cannot be cached, for this reason.
-    Unknown(String),
-}
-
-/// What every back end may consult.
-pub struct Context<'a> {
-    pub invocation: &'a Invocation,
-    pub inputs: &'a Inputs,
-    pub selection: &'a Selection<'a>,
-    pub host: &'a crate::target::Triple,
-    pub host_linker: Option<&'a Linker>,
-    pub toolchain: &'a Toolchain<'a>,
-    pub environment: &'a Environment,
-    pub scratch: &'a Scratch,
-    pub scheduler: &'a Scheduler,
-}
-
-pub fn plan(context: &Context) -> Result<Plan> {
-    let mut plan = Plan { jobs: Vec::new(), notices: BTreeSet::new() };
-    let mut stems = HashSet::new();
-    for group in &context.selection.groups {
-        let mut draft = Draft::new(context, group, stem(context.scratch, group, &mut stems))?;
-        match group.target.triple.family() {
-            _ if group.kinds.contains(&OffloadKind::Sycl) => sycl::plan(&mut draft),
-            Some(Family::Amdgpu) => amdgpu::plan(&mut draft),
-            Some(Family::Nvptx) => nvptx::plan(&mut draft),
-            Some(Family::Spirv) => spirv::plan(&mut draft),
-            Some(Family::Cpu) | None => cpu::plan(&mut draft),
+    let mut plan = DevicePlan::default();
+    let mut used_names = HashSet::new();
+    for group in &selection.groups {
+        let inputs = device_inputs(group, host.inputs, options)?;
+        let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
+        link.flags = compiler_flags(&group.target, options);
+        // Two triples of one processor would otherwise share their files.
+        while !used_names.insert(link.name.clone()) {
+            link.name.push('_');
         }
-        .with_context(|| format!("cannot link for {}", group.target))?;
-        plan.notices.extend(draft.notices);
-        plan.jobs.push(draft.job);
+
+        plan.add_link(group, link, options, host, toolchain, scheduler)
+            .with_context(|| format!("cannot link for {}", group.target))?;
     }
+
+    for (kind, path) in &options.overrides {
+        plan.add_override(*kind, path)?;
+    }
+    plan.add_cuda_fatbinary(&toolchain.cuda)?;
     Ok(plan)
 }
 
-/// `OUTPUT.amdgcn.gfx90a`, as upstream names it, made unique.
-fn stem(scratch: &Scratch, group: &Group, used: &mut HashSet<String>) -> PathBuf {
-    let Target { triple, arch } = &group.target;
-    let mut name = crate::sys::scratch::sanitize(&format!("{}.{arch}", triple.cpu()));
-    while !used.insert(name.clone()) {
-        name.push('_');
-    }
-    scratch.file(&name)
-}
+impl<'a> DevicePlan<'a> {
+    fn add_link(
+        &mut self,
+        group: &'a Group,
+        mut link: DeviceLink,
+        options: &Options,
+        host: &HostProgram,
+        toolchain: &Toolchain,
+        scheduler: &Scheduler,
+    ) -> Result<()> {
+        let graph = &mut self.graph;
+        let llvm = &toolchain.llvm;
+        let backend = Backend::choose(&group.target, &group.kinds);
 
-impl Job {
-    /// A guess at how long it takes, good enough to order jobs by.
-    pub fn weight(&self) -> u64 {
-        let weight = |member: &Member| {
-            let needs_code_generation = member.bytes.starts_with(crate::format::bitcode::MAGIC);
-            member.bytes.len() as u64 * if needs_code_generation { 1000 } else { 1 }
+        let mut library_dirs = backend.library_dirs(&group.target, toolchain);
+        if backend == Backend::Cpu {
+            library_dirs.last.extend(host.line.search_dirs.iter().cloned());
+        }
+        let user_args = options.device_linker.for_triple(&group.target.triple);
+        link.linker_args = reads::linker_args(graph, &user_args, &library_dirs, scheduler)?;
+
+        let planned = match backend {
+            Backend::Amdgpu => backend::amdgpu::link(graph, link, llvm)?,
+            Backend::Nvptx => backend::nvptx::link(graph, &link, toolchain)?,
+            Backend::Spirv => backend::spirv::link(graph, &link, llvm)?,
+            Backend::Sycl => backend::sycl::link(graph, &link, llvm)?,
+            Backend::Cpu => {
+                let support = host.support_for(graph, &link, toolchain)?;
+                backend::cpu::link(graph, &link, support, llvm)?
+            }
         };
-        self.files.iter().flat_map(|file| &file.members).map(weight).sum()
+
+        for warning in planned.warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        self.images.push(ImageGoal {
+            goal: graph.add_goal(group.target.to_string(), planned.image),
+            target: group.target.clone(),
+            kinds: group.kinds.clone(),
+            group: Some(group),
+        });
+        Ok(())
+    }
+
+    /// Adds an image that the user has linked already. It is a goal that takes no action.
+    fn add_override(&mut self, kind: OffloadKind, path: &Path) -> Result<()> {
+        let origin = path.display().to_string();
+        let bytes = Blob::open(path)?;
+        let target = identify::target(&bytes).with_context(|| origin.clone())?;
+
+        let name = format!("override{}.img", self.images.len());
+        let image = self.graph.add_bytes(name, bytes, origin);
+        let goal = self.graph.add_goal(target.to_string(), image);
+        self.images.push(ImageGoal { goal, target, kinds: [kind].into(), group: None });
+        Ok(())
+    }
+
+    fn add_cuda_fatbinary(&mut self, cuda: &Cuda) -> Result<()> {
+        let mut cubins = Vec::new();
+        for image in self.images.iter().filter(|image| image.kinds.contains(&OffloadKind::Cuda)) {
+            cubins.push(Cubin { target: &image.target, image: self.graph[image.goal].result });
+        }
+        if cubins.is_empty() {
+            return Ok(());
+        }
+
+        let fatbinary = backend::nvptx::add_fatbinary(&mut self.graph, &cubins, cuda)?;
+        self.cuda_fatbinary = Some(self.graph.add_goal("CUDA's fat binary".into(), fatbinary));
+        Ok(())
     }
 }
 
-impl Staged {
-    /// Members are named by number, so that no name of the build can reach the image.
-    pub fn member_name(index: usize) -> String {
-        format!("{index}.o")
+/// The selected images, then the bitcode libraries that the user names for this target.
+fn device_inputs(group: &Group, inputs: &Inputs, options: &Options) -> Result<Vec<DeviceInput>> {
+    let mut device_inputs = Vec::with_capacity(group.images.len());
+    for selected in &group.images {
+        let origin = inputs.objects[selected.object].to_string();
+        device_inputs.push(DeviceInput { origin, bytes: selected.image.bytes.clone() });
     }
+
+    let triple = group.target.triple.text();
+    let mut selectors = vec![triple.to_owned()];
+    for kind in &group.kinds {
+        selectors.push(format!("{kind}-{triple}-{}", group.target.arch));
+    }
+    for library in &options.bitcode_libraries {
+        if selectors.contains(&library.selector) {
+            let origin = library.path.display().to_string();
+            device_inputs.push(DeviceInput { origin, bytes: Blob::open(&library.path)? });
+        }
+    }
+    Ok(device_inputs)
+}
+
+fn compiler_flags(target: &Target, options: &Options) -> CompilerFlags {
+    let mut given = options.legacy_flags.clone();
+    given.extend(options.device_compiler.for_triple(&target.triple));
+
+    let mut flags = CompilerFlags::parse(given);
+    flags.ptxas_args = [options.ptxas_args.clone(), flags.ptxas_args].concat();
+    flags.llvm_options.extend(options.llvm_options.iter().cloned());
+    flags
 }

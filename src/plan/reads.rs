@@ -1,99 +1,215 @@
-//! Works out which files the user's `--device-linker` arguments make a job read. If in any
-//! doubt the job is not cached, since a stale image is worse than a slow link.
+//! Gives the user's `--device-linker` arguments their types, and works out which files they make
+//! the linker read. If we cannot tell, the link is not cached: a stale image is worse than a slow
+//! link.
 
-use super::Reads;
-use super::draft::Draft;
 use crate::args::{CommandLine, Syntax, takes_separate_value};
-use crate::inputs::Inputs;
-use crate::sys::path_from;
+use crate::backend::{LibraryDirs, LinkerArgs, reads_of_llvm_option};
+use crate::format::Magic;
+use crate::format::elf::{Dynamic, ElfHeader};
+use crate::graph::{Arg, Plan, Reads};
+use crate::inputs::{Inputs, Object};
+use crate::sys::blob::Blob;
+use crate::sys::scheduler::Scheduler;
+use crate::sys::{joined, path_from};
 use anyhow::Result;
 use bstr::ByteSlice;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// Starts of options that write nothing but the image, and read only what `Inputs` finds.
+/// How the options start that write nothing but the image, and read only what `Inputs` finds.
 #[rustfmt::skip]
-const HARMLESS: &[&str] = &[
-    "L", "library", "z", "O", "Bsymbolic", "Bstatic", "Bdynamic", "allow-", "as-needed", "build-id",
+const SELF_CONTAINED_PREFIXES: &[&str] = &[
+    "library", "z", "O", "Bsymbolic", "Bstatic", "Bdynamic", "allow-", "as-needed", "build-id",
     "create-library", "defsym", "discard-", "end-group", "error-", "export-dynamic-symbol=",
     "fatal-warnings", "gc-sections", "icf", "lto-CGO", "lto-O", "lto-partitions", "no-", "pop-state",
     "push-state", "rpath", "start-group", "strip-", "threads", "undefined", "unresolved-symbols",
     "warn-", "whole-archive", "wrap", "(", ")",
 ];
+/// The same, for options of one letter.
+const SELF_CONTAINED_LETTERS: [&str; 5] = ["s", "S", "u", "e", "m"];
 /// Options whose value is one file to read.
-const NAMING_A_FILE: [&str; 4] =
+const FILE_OPTIONS: [&str; 4] =
     ["version-script", "dynamic-list", "symbol-ordering-file", "lto-sample-profile"];
-/// LLVM has too many options to list. These words mark those that use files or report.
-#[rustfmt::skip]
-const SUSPECT_IN_LLVM_OPTION: &[&str] = &[
-    "/", "@", "dir", "dump", "dwo", "emit", "file", "list", "load", "output", "path", "print", "prof",
-    "save", "stats", "time", "view",
-];
 
-impl Draft<'_> {
-    /// Records what a linker reads when given `args`, and returns the inputs among them.
-    pub fn note_linker_reads(&mut self, args: &[OsString]) -> Result<Inputs> {
-        let found = Inputs::find(
-            &CommandLine::parse(args.to_vec(), Syntax::Gnu),
-            None,
-            self.context.scheduler,
-        )?;
-        match found.first_problem().map_or_else(|| files_named_by_options(args), Err) {
-            Ok(named) => self.note_reads(found.paths().map(Path::to_owned).chain(named)),
-            Err(why) => self.job.reads = Reads::Unknown(why),
-        }
-        Ok(found)
-    }
-
-    pub fn note_reads(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
-        if let Reads::Known { files, .. } = &mut self.job.reads {
-            files.extend(paths);
-        }
-    }
-
-    /// Records a program that one of the commands starts in turn.
-    pub fn note_tool(&mut self, tool: PathBuf) {
-        if let Reads::Known { tools, .. } = &mut self.job.reads {
-            tools.push(tool);
-        }
-    }
+/// What an option means for the cache.
+enum OptionKind {
+    SelfContained,
+    SearchDir,
+    File,
+    ForLlvm,
+    Unknown,
 }
 
-fn files_named_by_options(args: &[OsString]) -> Result<Vec<PathBuf>, String> {
-    let mut files = Vec::new();
-    let mut words = args.iter().map(|arg| arg.as_bytes());
-    while let Some(word) = words.next() {
-        let Some(option) = word.strip_prefix(b"--").or(word.strip_prefix(b"-")) else { continue };
-        let (name, value) = match takes_separate_value(word) {
-            true => (option, words.next().unwrap_or_default()),
-            false => option.split_once_str("=").unwrap_or((option, b"")),
-        };
-        let is_known = match name {
-            b"mllvm" | b"plugin-opt" => is_harmless_to_llvm(value),
-            _ if NAMING_A_FILE.iter().any(|known| known.as_bytes() == name) => {
-                files.push(path_from(value).into());
-                true
-            }
-            b"s" | b"S" | b"u" | b"e" | b"m" => true,
-            [b'l', ..]
-                if !word.starts_with(b"--")
-                    && !name.starts_with(b"lto-")
-                    && !name.starts_with(b"load-") =>
-            {
-                true
-            }
-            _ => HARMLESS.iter().any(|start| option.starts_with(start.as_bytes())),
-        };
-        if !is_known {
-            return Err(format!("{} may read or write other files", word.as_bstr()));
+pub fn linker_args(
+    plan: &mut Plan,
+    user_args: &[OsString],
+    library_dirs: &LibraryDirs,
+    scheduler: &Scheduler,
+) -> Result<LinkerArgs> {
+    let found = find_inputs(user_args, library_dirs, scheduler)?;
+    let problem = found.first_problem();
+    let may_have_bitcode = problem.is_some() || found.objects.iter().any(may_hold_bitcode);
+    let reads = match problem {
+        Some(problem) => Reads::Unknown(problem),
+        None => Reads::files(found.paths().map(Path::to_owned).collect()),
+    };
+
+    let mut typed = LinkerArgs { args: Vec::new(), reads, may_have_bitcode };
+    let mut rest = user_args.iter();
+    while let Some(arg) = rest.next() {
+        if !arg.as_bytes().starts_with(b"-") {
+            typed.args.push(file_arg(plan, OsStr::new(""), Path::new(arg)));
+            continue;
         }
+        let separate_value = if takes_separate_value(arg.as_bytes()) { rest.next() } else { None };
+        add_option(plan, &mut typed, arg, separate_value.map(OsString::as_os_str));
     }
-    Ok(files)
+    Ok(typed)
 }
 
-fn is_harmless_to_llvm(option: &[u8]) -> bool {
-    let names_a_file =
-        option.rsplit_once_str("=").is_some_and(|(_, value)| path_from(value).exists());
-    !names_a_file && !SUSPECT_IN_LLVM_OPTION.iter().any(|word| option.contains_str(word))
+/// `prefix` and `path`, as an argument that names a file whose contents are what matters.
+pub fn file_arg(plan: &mut Plan, prefix: &OsStr, path: &Path) -> Arg {
+    if !path.is_file() || is_recorded_by_path(path) {
+        return Arg::Text(joined(prefix, path));
+    }
+    Arg::Input { prefix: prefix.into(), artifact: plan.add_file(path) }
+}
+
+/// The files that a linker finds for `user_args`.
+fn find_inputs(
+    user_args: &[OsString],
+    library_dirs: &LibraryDirs,
+    scheduler: &Scheduler,
+) -> Result<Inputs> {
+    let mut args: Vec<OsString> = library_dirs.first.iter().map(|dir| joined("-L", dir)).collect();
+    args.extend(user_args.iter().cloned());
+    args.extend(library_dirs.last.iter().map(|dir| joined("-L", dir)));
+    Inputs::find(&CommandLine::parse(args, Syntax::Gnu), None, scheduler)
+}
+
+fn may_hold_bitcode(object: &Object) -> bool {
+    object.magic == Magic::Bitcode || object.device.is_some()
+}
+
+fn add_option(plan: &mut Plan, typed: &mut LinkerArgs, arg: &OsStr, separate: Option<&OsStr>) {
+    let kind = classify(arg.as_bytes());
+
+    // The value, and what precedes it in the same argument.
+    let (prefix, value) = match (separate, &kind) {
+        (Some(value), _) => {
+            typed.args.push(Arg::text(arg));
+            (&b""[..], value.as_bytes())
+        }
+        (None, OptionKind::SearchDir) => arg.as_bytes().split_at("-L".len()),
+        (None, _) => {
+            let value_start = arg.as_bytes().find_byte(b'=').map_or(arg.len(), |sign| sign + 1);
+            arg.as_bytes().split_at(value_start)
+        }
+    };
+
+    let as_text = Arg::text(OsStr::from_bytes(&[prefix, value].concat()));
+    let mut reads = Reads::only_arguments();
+    typed.args.push(match kind {
+        OptionKind::SelfContained => as_text,
+        OptionKind::SearchDir => {
+            let prefix = if prefix.is_empty() { "" } else { "-L" };
+            Arg::SearchDir { prefix, directory: path_from(value).into() }
+        }
+        OptionKind::File => {
+            let artifact = plan.add_file(path_from(value));
+            Arg::Input { prefix: OsStr::from_bytes(prefix).into(), artifact }
+        }
+        OptionKind::ForLlvm => {
+            reads = reads_of_llvm_option(value);
+            as_text
+        }
+        OptionKind::Unknown => {
+            reads = Reads::Unknown(format!("{} may read or write other files", arg.display()));
+            as_text
+        }
+    });
+    typed.reads = typed.reads.clone().and(reads);
+}
+
+fn classify(arg: &[u8]) -> OptionKind {
+    let option = arg.strip_prefix(b"--").unwrap_or(&arg[1..]).to_str_lossy();
+    let name = option.split('=').next().unwrap_or_default();
+
+    if arg.starts_with(b"-L") {
+        return OptionKind::SearchDir;
+    }
+    if name == "mllvm" || name == "plugin-opt" {
+        return OptionKind::ForLlvm;
+    }
+    if FILE_OPTIONS.contains(&name) {
+        return OptionKind::File;
+    }
+
+    // lld's long options may have one dash, and some of them start with an "l".
+    let is_library =
+        arg.starts_with(b"-l") && !name.starts_with("lto-") && !name.starts_with("load-");
+    if is_library
+        || SELF_CONTAINED_LETTERS.contains(&name)
+        || SELF_CONTAINED_PREFIXES.iter().any(|prefix| option.starts_with(prefix))
+    {
+        return OptionKind::SelfContained;
+    }
+    OptionKind::Unknown
+}
+
+/// An image refers to a shared library that has no soname by the path on the command line.
+fn is_recorded_by_path(path: &Path) -> bool {
+    let bytes = Blob::open(path).unwrap_or_default();
+    let is_shared = ElfHeader::parse(&bytes).is_ok_and(|header| !header.is_relocatable());
+    is_shared && !Dynamic::parse(&bytes).is_ok_and(|dynamic| dynamic.soname.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tempfile::TempDir;
+
+    fn typed(args: &[&str], library_dirs: &LibraryDirs) -> LinkerArgs {
+        let args: Vec<OsString> = args.iter().map(Into::into).collect();
+        linker_args(&mut Plan::default(), &args, library_dirs, &Scheduler::fixed(1)).unwrap()
+    }
+
+    #[test]
+    fn a_library_is_read_from_the_first_directory_that_has_it() {
+        let directories = [TempDir::new().unwrap(), TempDir::new().unwrap()];
+        for directory in &directories {
+            std::fs::write(directory.path().join("libk.a"), "!<arch>\n").unwrap();
+        }
+        let [toolchains, users] = directories.each_ref().map(|dir| dir.path().to_owned());
+        let args = ["-L", users.to_str().unwrap(), "-lk"];
+
+        let searched_first = LibraryDirs { first: vec![toolchains.clone()], last: Vec::new() };
+        let searched_last = LibraryDirs { first: Vec::new(), last: vec![toolchains.clone()] };
+
+        let reads = typed(&args, &searched_first).reads;
+        assert_eq!(reads, Reads::files(vec![toolchains.join("libk.a")]));
+        assert_eq!(typed(&args, &searched_last).reads, Reads::files(vec![users.join("libk.a")]));
+    }
+
+    #[test]
+    fn directories_and_files_are_not_text() {
+        let args = ["-L/lib=x", "--version-script=exports", "--dynamic-list", "list", "-zdefs"];
+        let typed = typed(&args, &LibraryDirs::default());
+
+        assert_eq!(typed.args[0], Arg::library_dir("/lib=x"));
+        assert_eq!(typed.args.iter().filter_map(Arg::artifact).count(), 2);
+        assert_eq!(typed.texts().collect::<Vec<_>>(), [&b"--dynamic-list"[..], b"-zdefs"]);
+        assert_eq!(typed.reads, Reads::only_arguments());
+    }
+
+    #[test]
+    fn an_unknown_option_or_a_missing_library_makes_the_reads_unknown() {
+        for arg in ["-Map=map", "-load-pass-plugin=p.so", "-plugin-opt=save-temps", "-labsent"] {
+            let typed = typed(&[arg], &LibraryDirs::default());
+
+            assert_eq!(typed.args, [Arg::text(arg)]);
+            assert!(matches!(typed.reads, Reads::Unknown(_)), "{arg}");
+        }
+    }
 }

@@ -10,16 +10,18 @@ mod native;
 mod openmp;
 mod sycl;
 
-use crate::format::elf;
+use crate::exec::Executor;
+use crate::format::elf::ElfHeader;
+use crate::graph::{Plan, Reads, ToolRun};
 use crate::package::Package;
-use crate::sys::command::Command;
-use crate::sys::runner::Runner;
 use crate::target::{LlvmVersion, OffloadKind, Triple};
 use crate::toolchain::Llvm;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use module::Module;
+use object::elf;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 
 /// What the name of a registration object has, ours and upstream's alike.
 pub const NAME_MARK: &str = ".image.wrapper";
@@ -27,71 +29,101 @@ pub const NAME_MARK: &str = ".image.wrapper";
 /// The program that the registration becomes part of.
 pub struct Host<'a> {
     pub triple: &'a Triple,
-    /// Of one of its objects, whose ABI ours must share.
-    pub header: Option<elf::ElfHeader>,
+    /// The header of one of its objects, whose ABI ours must share.
+    pub header: Option<ElfHeader>,
     pub llvm_version: LlvmVersion,
     pub is_relocatable: bool,
     /// Its linker can be asked to place the images out of the way of code.
     pub has_large_sections: bool,
 }
 
-pub struct Registrar<'a> {
-    pub host: Host<'a>,
-    pub llvm: &'a Llvm<'a>,
-    pub runner: Runner<'a>,
-    /// Go through clang even where we could write the object.
-    pub portable: bool,
-    pub print_module: bool,
+/// Writes the object that registers `package`, and returns its path. With `portable`, clang
+/// compiles it even for a host whose machine code we could write.
+pub fn write_object(
+    package: &Package,
+    host: &Host,
+    portable: bool,
+    llvm: &Llvm,
+    executor: &Executor,
+) -> Result<PathBuf> {
+    let module = describe(package, host);
+    let name = format!("{}{NAME_MARK}.o", package.kind);
+    let path = executor.runner.scratch.file(&name);
+
+    if !portable && let Some(emit) = native::emitter(host.triple) {
+        if !executor.runner.dry_run {
+            emit(&module)?.save(&path)?;
+        }
+        return Ok(path);
+    }
+
+    let source = path.with_extension("ll");
+    File::create(&source)
+        .and_then(|file| llvm_ir::write(&module, host.triple, file))
+        .with_context(|| format!("cannot write {}", source.display()))?;
+    compile(source, name, host, llvm, executor)?;
+    Ok(path)
 }
 
-impl Registrar<'_> {
-    /// Writes the object for `package`, and returns its path.
-    pub fn register(&self, package: &Package) -> Result<PathBuf> {
-        let module = match package.kind {
-            OffloadKind::OpenMp => openmp::describe(package, &self.host),
-            OffloadKind::Cuda | OffloadKind::Hip => fatbinary::describe(package, &self.host),
-            OffloadKind::Sycl => sycl::describe(package, &self.host),
-        };
-        if self.print_module {
-            let _ = llvm_ir::write(&module, self.host.triple, std::io::stderr().lock());
-        }
-        let path = self.runner.scratch.file(&format!("{}{NAME_MARK}.o", package.kind));
-        match native::emitter(self.host.triple).filter(|_| !self.portable) {
-            Some(_) if self.runner.dry_run => {}
-            Some(emit) => emit(&module)?.save(&path)?,
-            None => self.compile(&module, &path)?,
-        }
-        Ok(path)
-    }
+/// Writes the registration of `package` as LLVM IR.
+pub fn write_ir(package: &Package, host: &Host, out: impl Write) -> io::Result<()> {
+    llvm_ir::write(&describe(package, host), host.triple, out)
+}
 
-    fn compile(&self, module: &Module, object: &Path) -> Result<()> {
-        let (source, triple) = (object.with_extension("ll"), self.host.triple);
-        (File::create(&source).and_then(|file| llvm_ir::write(module, triple, file)))
-            .with_context(|| format!("cannot write {}", source.display()))?;
-        let command =
-            (Command::new(self.llvm.tool("clang")?).args(["--no-default-config", "-c", "-w"]))
-                .arg(format!("--target={}", triple.text()))
-                .args((!triple.is_windows()).then_some("-fPIC"))
-                .args(self.host.header.and_then(abi_flag))
-                .arg(source)
-                .output(object);
-        self.runner.run(&command)?;
-        ensure!(
-            self.runner.dry_run || object.exists(),
-            "clang reported success but wrote no output"
-        );
-        Ok(())
+fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
+    match package.kind {
+        OffloadKind::OpenMp => openmp::describe(package, host),
+        OffloadKind::Cuda | OffloadKind::Hip => fatbinary::describe(package, host),
+        OffloadKind::Sycl => sycl::describe(package, host),
     }
+}
+
+fn compile(
+    source: PathBuf,
+    object_name: String,
+    host: &Host,
+    llvm: &Llvm,
+    executor: &Executor,
+) -> Result<()> {
+    let mut plan = Plan::default();
+    let mut clang = ToolRun::new(llvm.tool("clang")?);
+    clang.is_local = true;
+    clang.texts(["--no-default-config", "-c", "-w"]);
+    clang.text(format!("--target={}", host.triple.text()));
+    if !host.triple.is_windows() {
+        clang.text("-fPIC");
+    }
+    if let Some(abi) = host.header.and_then(float_abi) {
+        clang.text(format!("-mabi={abi}"));
+    }
+    clang.input(plan.add_file(source));
+    clang.dash_o();
+
+    let reads = Reads::Unknown("clang may read files that the command does not name".into());
+    let object = plan.add_run(clang, reads, object_name);
+    executor.make(plan, object)?;
+    Ok(())
 }
 
 /// Linkers refuse to mix floating-point ABIs, even with an object that has no floating point.
-fn abi_flag(header: elf::ElfHeader) -> Option<String> {
-    let abi = match header.machine {
-        object::elf::EM_RISCV => ["lp64", "lp64f", "lp64d"].get(header.flags as usize >> 1 & 3)?,
-        object::elf::EM_LOONGARCH => {
-            ["lp64s", "lp64f", "lp64d"].get((header.flags as usize & 7).checked_sub(1)?)?
-        }
-        _ => return None,
-    };
-    Some(format!("-mabi={abi}"))
+fn float_abi(header: ElfHeader) -> Option<&'static str> {
+    // These are the fields of `e_flags` in each processor's psABI.
+    const RISCV_FLOAT_ABI: u32 = 0b110;
+    const LOONGARCH_ABI_MODIFIER: u32 = 0b111;
+
+    match header.machine {
+        elf::EM_RISCV => match header.flags & RISCV_FLOAT_ABI {
+            0b000 => Some("lp64"),
+            0b010 => Some("lp64f"),
+            0b100 => Some("lp64d"),
+            _ => None,
+        },
+        elf::EM_LOONGARCH => match header.flags & LOONGARCH_ABI_MODIFIER {
+            1 => Some("lp64s"),
+            2 => Some("lp64f"),
+            3 => Some("lp64d"),
+            _ => None,
+        },
+        _ => None,
+    }
 }

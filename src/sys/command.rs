@@ -1,12 +1,18 @@
 //! A command as plain data, and the ways in which one can fail.
 
 use super::environment::Environment;
-use super::file_name;
+use super::{file_name, joined};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
+
+/// The kernel's limit on the size of all arguments may be as low as 128 KiB, and the environment
+/// counts towards it.
+const MAX_ARGUMENT_BYTES: usize = 96 << 10;
+/// Besides its text, each argument takes a NUL and a pointer.
+const ARGUMENT_OVERHEAD: usize = 9;
 
 /// How a tool takes its arguments from a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,9 +29,25 @@ pub enum ResponseStyle {
 pub struct Command {
     pub program: PathBuf,
     pub args: Vec<OsString>,
-    /// Searched first when the tool itself looks for others.
+    /// A directory that goes first in `PATH`, for a tool that looks for others.
     pub extra_path: Option<PathBuf>,
     pub response_style: ResponseStyle,
+}
+
+/// A tool did not succeed. Its status becomes ours.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", format!("{description}\n{messages}").trim_end())]
+pub struct ToolFailure {
+    pub description: String,
+    pub status: u8,
+    /// What the tool printed, if the user has not seen that yet.
+    pub messages: String,
+}
+
+impl ToolFailure {
+    pub fn new(description: String, status: u8) -> Self {
+        Self { description, status, messages: String::new() }
+    }
 }
 
 impl Command {
@@ -33,26 +55,28 @@ impl Command {
         Self { program: program.into(), ..Self::default() }
     }
 
-    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) {
         self.args.push(arg.as_ref().into());
-        self
     }
 
-    pub fn args(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        args.into_iter().fold(self, Self::arg)
+    pub fn args(&mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
     }
 
-    pub fn output(self, path: &Path) -> Self {
-        self.arg("-o").arg(path)
+    /// This command as the last arguments of `launcher`, if there is one.
+    pub fn behind(self, launcher: &[OsString]) -> Self {
+        let Some((program, launcher_args)) = launcher.split_first() else { return self };
+        let mut launched = Self { extra_path: self.extra_path, ..Self::new(program) };
+        launched.args(launcher_args);
+        launched.arg(self.program);
+        launched.args(self.args);
+        launched
     }
 
-    pub fn response_style(self, response_style: ResponseStyle) -> Self {
-        Self { response_style, ..self }
-    }
-
-    /// Whether the arguments could pass the kernel's limit, which may be as low as 128 KiB.
+    /// Whether the arguments could pass the kernel's limit.
     pub fn is_long(&self) -> bool {
-        self.args.iter().map(|arg| arg.len() + 9).sum::<usize>() > 96 << 10
+        let size: usize = self.args.iter().map(|arg| arg.len() + ARGUMENT_OVERHEAD).sum();
+        size > MAX_ARGUMENT_BYTES
     }
 
     /// A line in upstream's shape that a shell can replay.
@@ -60,17 +84,18 @@ impl Command {
         let mut line = Vec::new();
         if let Some(directory) = &self.extra_path {
             line.extend(b" PATH=");
-            quote(directory.as_os_str(), &mut line);
+            push_quoted(&mut line, directory.as_os_str());
             line.extend(b":\"$PATH\"");
         }
+
         line.push(b' ');
-        quote(self.program.as_os_str(), &mut line);
+        push_quoted(&mut line, self.program.as_os_str());
         for arg in &self.args {
             line.push(b' ');
-            let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
-            match arg.as_bytes() {
-                bytes if !bytes.is_empty() && bytes.iter().all(is_plain) => line.extend(bytes),
-                _ => quote(arg, &mut line),
+            if needs_quotes(arg) {
+                push_quoted(&mut line, arg);
+            } else {
+                line.extend(arg.as_bytes());
             }
         }
         line.push(b'\n');
@@ -81,41 +106,63 @@ impl Command {
         let mut process = std::process::Command::new(&self.program);
         process.args(&self.args);
         if let Some(directory) = &self.extra_path {
-            let mut path = super::joined(directory, ":");
+            let mut path = joined(directory, ":");
             path.push(environment.variable("PATH").unwrap_or_default());
             process.env("PATH", path);
         }
         process
     }
 
+    /// Fails unless `status`, with which this command ended, is success.
     pub fn check(&self, status: ExitStatus) -> Result<(), ToolFailure> {
+        if status.success() {
+            return Ok(());
+        }
         let tool = file_name(&self.program);
-        let (description, status) = match (status.code(), status.signal()) {
-            (Some(0), _) => return Ok(()),
-            (Some(code), _) => (format!("{tool} exited with status {code}"), code),
-            (None, signal) => {
-                let signal = signal.unwrap_or_default();
-                let name = signal_hook::low_level::signal_name(signal).unwrap_or("unknown");
-                (format!("{tool} was killed by signal {signal} ({name})"), 128 + signal)
-            }
-        };
-        Err(ToolFailure { description, status: status as u8 })
+        if let Some(code) = status.code() {
+            let description = format!("{tool} exited with status {code}");
+            return Err(ToolFailure::new(description, code as u8));
+        }
+
+        let signal = status.signal().unwrap_or_default();
+        let name = signal_hook::low_level::signal_name(signal).unwrap_or("unknown");
+        let description = format!("{tool} was killed by signal {signal} ({name})");
+        // This is the status that a shell reports.
+        Err(ToolFailure::new(description, 128 + signal as u8))
     }
 }
 
-fn quote(word: &OsStr, line: &mut Vec<u8>) {
+fn needs_quotes(arg: &OsStr) -> bool {
+    let mut bytes = arg.as_bytes().iter();
+    arg.is_empty()
+        || bytes.any(|byte| !byte.is_ascii_alphanumeric() && !b"%+,-./:=@_".contains(byte))
+}
+
+fn push_quoted(line: &mut Vec<u8>, arg: &OsStr) {
     line.push(b'"');
-    for &byte in word.as_bytes() {
-        line.extend(b"\"$\\`".contains(&byte).then_some(b'\\'));
+    for &byte in arg.as_bytes() {
+        if b"\"$\\`".contains(&byte) {
+            line.push(b'\\');
+        }
         line.push(byte);
     }
     line.push(b'"');
 }
 
-/// A tool did not succeed. Its status becomes ours.
-#[derive(Debug, thiserror::Error)]
-#[error("{description}")]
-pub struct ToolFailure {
-    pub description: String,
-    pub status: u8,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_the_line_back_as_the_same_arguments() {
+        let args = ["[%s]", "plain", "", "a b", "$HOME", "`id`", "\"", "\\", "'"];
+        let mut printf = Command::new("printf");
+        printf.args(args);
+
+        let line = printf.line();
+        let mut shell = std::process::Command::new("sh");
+        let printed = shell.arg("-c").arg(OsStr::from_bytes(&line)).output().unwrap().stdout;
+
+        assert_eq!(printed, br#"[plain][][a b][$HOME][`id`]["][\][']"#);
+    }
 }

@@ -2,63 +2,96 @@
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::IsTerminal;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::Once;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
-const DELAY: Duration = Duration::from_secs(2);
-const REFRESH: Duration = Duration::from_millis(250);
+const FIRST_DRAW_AFTER: Duration = Duration::from_secs(2);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Progress {
-    lines: Vec<ProgressBar>,
+    lines: Vec<ProgressLine>,
+}
+
+struct ProgressLine {
+    bar: ProgressBar,
+    started: Once,
+}
+
+/// How the work of one line ended.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Done,
+    Cached,
+    Failed,
 }
 
 impl Progress {
-    /// Shows a line per name while `work` runs, unless `wanted` is false or nobody watches.
-    pub fn during<T>(names: Vec<String>, wanted: bool, work: impl FnOnce(&Self) -> T) -> T {
-        if !wanted || !std::io::stderr().is_terminal() {
-            return work(&Self { lines: Vec::new() });
+    pub fn hidden() -> Self {
+        Self { lines: Vec::new() }
+    }
+
+    /// Shows a line for each of `labels` while `work` runs, if standard error is a terminal.
+    pub fn during<T>(labels: Vec<String>, work: impl FnOnce(&Self) -> T) -> T {
+        if !std::io::stderr().is_terminal() {
+            return work(&Self::hidden());
         }
+
         let display = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
-        let line = |name| {
-            let line = ProgressBar::no_length().with_style(style("{msg}")).with_message("waiting");
-            display.add(line).with_prefix(name)
-        };
-        let progress = Self { lines: names.into_iter().map(line).collect() };
-        let (finished, is_finished) = mpsc::channel::<()>();
-        let (display, lines) = (&display, &progress.lines);
+        let mut progress = Self::hidden();
+        for label in labels {
+            let bar = ProgressBar::no_length().with_style(style("{msg}")).with_message("waiting");
+            let bar = display.add(bar).with_prefix(label);
+            progress.lines.push(ProgressLine { bar, started: Once::new() });
+        }
+
         std::thread::scope(|scope| {
-            scope.spawn(move || {
-                let mut wait = DELAY;
-                while is_finished.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                    if display.is_hidden() {
-                        display.set_draw_target(ProgressDrawTarget::stderr());
-                    }
-                    lines.iter().for_each(ProgressBar::tick);
-                    wait = REFRESH;
-                }
-                lines.iter().for_each(ProgressBar::finish_and_clear);
-            });
-            let _finished_on_drop = finished;
+            // Dropping the sender, when `work` returns, stops the drawing.
+            let (_sender, stop) = mpsc::channel();
+            scope.spawn(|| progress.draw_until(stop, &display));
             work(&progress)
         })
     }
 
-    pub fn start(&self, index: usize) {
-        if let Some(line) = self.lines.get(index) {
-            line.reset_elapsed();
-            line.set_style(style("linking {elapsed}"));
+    fn draw_until(&self, stop: Receiver<()>, display: &MultiProgress) {
+        let mut wait = FIRST_DRAW_AFTER;
+        while stop.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+            if display.is_hidden() {
+                display.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            for line in &self.lines {
+                line.bar.tick();
+            }
+            wait = REDRAW_INTERVAL;
+        }
+
+        for line in &self.lines {
+            line.bar.finish_and_clear();
         }
     }
 
-    pub fn finish(&self, index: usize, state: &str) {
-        if let Some(line) = self.lines.get(index) {
-            line.set_message(format!("{state:7} {:.1}s", line.elapsed().as_secs_f32()));
-            line.set_style(style("{msg}"));
-        }
+    /// Starts the clock of a line, unless it runs already.
+    pub fn start(&self, index: usize) {
+        let Some(line) = self.lines.get(index) else { return };
+        line.started.call_once(|| {
+            line.bar.reset_elapsed();
+            line.bar.set_style(style("linking {elapsed}"));
+        });
+    }
+
+    pub fn finish(&self, index: usize, ending: Ending) {
+        let Some(line) = self.lines.get(index) else { return };
+        let state = match ending {
+            Ending::Done => "done",
+            Ending::Cached => "cached",
+            Ending::Failed => "failed",
+        };
+        line.bar.set_message(format!("{state:7} {:.1}s", line.bar.elapsed().as_secs_f32()));
+        line.bar.set_style(style("{msg}"));
     }
 }
 
 fn style(state: &str) -> ProgressStyle {
-    ProgressStyle::with_template(&format!("offlink: {{prefix:24}} {state}"))
-        .expect("a fixed template")
+    let template = format!("offlink: {{prefix:24}} {state}");
+    ProgressStyle::with_template(&template).expect("the template is fixed")
 }

@@ -2,18 +2,28 @@
 
 use super::rope::{self, Rope};
 use serde::Serialize;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
+/// The stages of the link share this row, and what runs in parallel has the rows after it.
+const STAGE_ROW: usize = 0;
+
+/// A "complete event" of the Trace Event Format.
 #[derive(Serialize)]
 struct Span {
     name: String,
-    ph: &'static str,
-    pid: u32,
-    tid: usize,
-    ts: u128,
-    dur: u128,
+    #[serde(rename = "ph")]
+    phase: &'static str,
+    #[serde(rename = "pid")]
+    process: u32,
+    #[serde(rename = "tid")]
+    row: usize,
+    #[serde(rename = "ts")]
+    start_microseconds: u128,
+    #[serde(rename = "dur")]
+    microseconds: u128,
 }
 
 pub struct Trace {
@@ -26,31 +36,36 @@ impl Trace {
         Self { start: Instant::now(), spans: Mutex::default() }
     }
 
-    /// Times a stage of the link.
+    /// Does `work`, and records it as a stage of the link.
     pub fn stage<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        self.span(0, name.into(), work)
-    }
-
-    /// Times `work` on a row of its own, for what runs in parallel.
-    pub fn span<T>(&self, row: usize, name: String, work: impl FnOnce() -> T) -> T {
-        let ts = self.start.elapsed().as_micros();
+        let start = Instant::now();
         let result = work();
-        let span = Span {
-            name,
-            ph: "X",
-            pid: 1,
-            tid: row,
-            ts,
-            dur: self.start.elapsed().as_micros() - ts,
-        };
-        self.spans.lock().unwrap_or_else(PoisonError::into_inner).push(span);
+        self.add(STAGE_ROW, name.into(), start..Instant::now());
         result
     }
 
-    /// Writes the spans that took at least `granularity` microseconds, and every target's.
+    /// Records the `index`th of several things that ran at once.
+    pub fn add_parallel(&self, index: usize, name: String, time: Range<Instant>) {
+        self.add(STAGE_ROW + 1 + index, name, time);
+    }
+
+    fn add(&self, row: usize, name: String, time: Range<Instant>) {
+        let span = Span {
+            name,
+            phase: "X",
+            process: 1,
+            row,
+            start_microseconds: (time.start - self.start).as_micros(),
+            microseconds: (time.end - time.start).as_micros(),
+        };
+        self.spans.lock().unwrap_or_else(PoisonError::into_inner).push(span);
+    }
+
+    /// Writes the trace, without the stages that took less than `granularity` microseconds.
     pub fn save(self, path: &Path, granularity: u64) -> anyhow::Result<()> {
         let mut spans = self.spans.into_inner().unwrap_or_else(PoisonError::into_inner);
-        spans.retain(|span| span.tid != 0 || span.dur >= granularity.into());
+        spans.retain(|span| span.row != STAGE_ROW || span.microseconds >= granularity.into());
+
         let json = serde_json::to_vec(&serde_json::json!({ "traceEvents": spans }))?;
         Rope::from(json).publish(path, rope::PLAIN)
     }

@@ -1,0 +1,55 @@
+//! Keeps large images from lying between code and data, where they would soon overflow the 32-bit
+//! distances of the small code model.
+
+use crate::args::CommandLine;
+use crate::format::{bundle, nvidia, offload};
+use crate::package::Package;
+use crate::sys::rope::Rope;
+use crate::sys::scratch::Scratch;
+use crate::toolchain::{Flavor, Linker};
+use anyhow::Result;
+use std::path::PathBuf;
+
+/// Images of this total size count as large.
+const LARGE: u64 = 256 << 20;
+
+/// Whether the images' sections may have `SHF_X86_64_LARGE`, by which lld moves them away.
+///
+/// gold crashes on a read-only section with that flag, so we must know that the linker is another.
+/// Only for large images is that worth asking the linker, or assuming of the link after a `-r`.
+pub fn may_use_large_flag(packages: &[Package], line: &CommandLine, linker: &Linker) -> bool {
+    if are_large(packages) {
+        return line.relocatable || linker.flavor() != Some(Flavor::Gold);
+    }
+    !line.relocatable && linker.flavor_by_name() == Some(Flavor::Lld)
+}
+
+/// GNU ld ignores the flag, so it gets a script that puts the images after `.bss`.
+pub fn script(
+    packages: &[Package],
+    line: &CommandLine,
+    linker: &Linker,
+    scratch: &Scratch,
+) -> Result<Option<PathBuf>> {
+    let uses_default_layout = !line.relocatable && !line.has_script();
+    if !are_large(packages) || !uses_default_layout || linker.flavor() != Some(Flavor::Bfd) {
+        return Ok(None);
+    }
+
+    let mut script = String::from("SECTIONS {\n");
+    // Skipping a page starts a new segment, which can be read-only.
+    script += "  . = ALIGN(CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE);\n";
+    for section in [offload::SECTION, bundle::SECTION, nvidia::SECTION] {
+        script += &format!("  {section} : {{ *({section}) }}\n");
+    }
+    script += "} INSERT AFTER .bss;\n";
+
+    let path = scratch.file("large.ld");
+    Rope::from(script.into_bytes()).save(&path)?;
+    Ok(Some(path))
+}
+
+fn are_large(packages: &[Package]) -> bool {
+    let size: u64 = packages.iter().map(|package| package.contents.len()).sum();
+    size >= LARGE
+}
