@@ -1,14 +1,13 @@
 """Tests run in lit's own shell. Every tool is spelt out, so a failed RUN line can be pasted."""
 
-import importlib
 import os
 import re
 import resource
-import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
+
+import lit.formats
 
 config = globals()["config"]
 lit_config = globals()["lit_config"]
@@ -23,8 +22,7 @@ config.name = "offlink"
 config.suffixes = [".test"]
 config.test_source_root = str(root / "lit")
 config.test_exec_root = str(build / "lit")
-sys.path.insert(0, str(root / "lit"))
-config.test_format = importlib.import_module("dialects").EitherDialect(shlex.quote(str(root / "lit/helpers.sh")))
+config.test_format = lit.formats.ShTest(execute_external=False)
 config.excludes = ["Inputs", "utils"]
 
 shim = build / "lit/shim"
@@ -33,13 +31,6 @@ config.environment.update(
     PATH=os.pathsep.join([str(build), str(llvm / "bin"), os.environ["PATH"], "/usr/sbin"]),
     LC_ALL="C",
     OMP_TARGET_OFFLOAD="mandatory",
-    BUILD=str(build),
-    CONDA=next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), ""),
-    FIXTURES=str(root / "fixtures"),
-    LLVM=str(llvm),
-    ROOT=str(root),
-    SHIM=str(shim),
-    TOOLS=str(tools),
 )
 
 # libomptarget leaves a copy of each image that it runs in TMPDIR.
