@@ -75,6 +75,10 @@ substitutions = {
     "hip_flags": hip_flags,
     "openmp_libs": f"-L{llvm}/lib -Wl,-rpath,{llvm}/lib -lomptarget -lomp",
     "rocm_flags": f"-I{tools}/rocm/include -L{tools}/rocm/lib -Wl,-rpath,{tools}/rocm/lib",
+    # FileCheck, for output that must consist of the checked lines and nothing else.
+    "check_exact": f"{llvm}/bin/FileCheck --match-full-lines '--implicit-check-not={{{{.}}}}'",
+    # Runs a command with 512 MiB of heap and 20 seconds of CPU time.
+    "capped": "prlimit --data=536870912 --cpu=20",
     "build": build,
     "fixtures": root / "fixtures",
     "llvm": llvm,
