@@ -1,8 +1,11 @@
+//! `offlink cache`: counts, trims or clears the cache.
+
 use super::{print, size};
 use crate::cache::{Cache, FORMAT_VERSION, parse_size};
 use crate::sys::environment::Environment;
 use anyhow::{Context, Result, ensure};
-use std::path::PathBuf;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
 
 /// Show, trim or empty the cache of device links
 #[derive(clap::Args)]
@@ -33,24 +36,34 @@ impl Args {
             .dir
             .or(options.cache_dir)
             .context("no cache is named; set OFFLINK_CACHE_DIR or pass --dir")?;
-        // The first link makes the directory, and scripts clear or count before it.
-        let exists = directory.exists();
-        ensure!(!exists || directory.is_dir(), "{} is not a directory", directory.display());
+
+        // The first link makes the directory, and scripts clear or count the cache before that.
+        if directory.exists() {
+            ensure!(directory.is_dir(), "{} is not a directory", directory.display());
+        }
+
         let cache = Cache::new(&directory, self.size.or(options.cache_size));
-        let removed = match self.action {
-            Action::Trim => cache.trim(cache.size_limit)?,
-            Action::Clear => cache.trim(0)?,
-            Action::Stats => {
-                let usage = cache.usage();
-                let (used, limit) = (size(usage.bytes), size(cache.size_limit));
-                let remark = if exists { "" } else { " (does not exist)" };
-                return print(format!(
-                    "directory  {}{remark}\nformat     {FORMAT_VERSION}\nentries    {}\nsize       {used} of {limit}\n",
-                    directory.display(),
-                    usage.entries
-                ));
-            }
-        };
-        print(format!("removed {} entries, {}\n", removed.entries, size(removed.bytes)))
+        match self.action {
+            Action::Stats => print_stats(&cache, &directory),
+            Action::Trim => trim(&cache, cache.size_limit),
+            Action::Clear => trim(&cache, 0),
+        }
     }
+}
+
+fn print_stats(cache: &Cache, directory: &Path) -> Result<()> {
+    let usage = cache.usage();
+    let remark = if directory.exists() { "" } else { " (does not exist)" };
+
+    let mut text = String::new();
+    writeln!(text, "directory  {}{remark}", directory.display())?;
+    writeln!(text, "format     {FORMAT_VERSION}")?;
+    writeln!(text, "entries    {}", usage.entries)?;
+    writeln!(text, "size       {} of {}", size(usage.bytes), size(cache.size_limit))?;
+    print(text)
+}
+
+fn trim(cache: &Cache, limit: u64) -> Result<()> {
+    let removed = cache.trim(limit)?;
+    print(format!("removed {} entries, {}\n", removed.entries, size(removed.bytes)))
 }
