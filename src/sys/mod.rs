@@ -2,6 +2,7 @@
 
 pub mod blob;
 pub mod command;
+mod descendants;
 pub mod diagnostic;
 pub mod environment;
 pub mod progress;
@@ -14,23 +15,24 @@ pub mod signals;
 pub mod spool;
 pub mod trace;
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Paths are bytes.
+/// The path with exactly these bytes, which need not be UTF-8.
 pub fn path_from(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
 /// The last component of `path`, for comparing with known names.
-pub fn file_name(path: &Path) -> std::borrow::Cow<'_, str> {
+pub fn file_name(path: &Path) -> Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
 
-/// Two words as one, such as an option and its value.
+/// Two strings as one argument, such as an option and its value.
 pub fn joined(first: impl AsRef<OsStr>, second: impl AsRef<OsStr>) -> OsString {
-    let mut word = first.as_ref().to_owned();
-    word.push(second);
-    word
+    let mut argument = first.as_ref().to_owned();
+    argument.push(second);
+    argument
 }
