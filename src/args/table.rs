@@ -254,7 +254,7 @@ pub const TABLE: &[OptionSpec] = &[
     OptionSpec {
         spellings: &["--wrapper-launcher=COMMAND"],
         variable: Some("OFFLINK_LAUNCHER"),
-        help: Some("Put this before each device job, such as 'srun -n1'"),
+        help: Some("Put this before each device tool, such as 'srun -n1'"),
         handler: Set(set_launcher),
     },
     OptionSpec {
