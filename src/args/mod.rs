@@ -9,6 +9,8 @@ mod options;
 mod own_options;
 mod response_files;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use gnu_option::takes_separate_value;
 pub use line::{CommandLine, InputArg, InputFlags, SymbolOptions, Syntax};
