@@ -3,6 +3,10 @@
 mod object;
 mod scan;
 mod search;
+#[cfg(test)]
+pub mod test_files;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use object::{DeviceImage, Object};
@@ -23,7 +27,7 @@ use std::sync::Arc;
 pub type ObjectId = usize;
 
 /// One thing that the linker does, in command-line order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InputStep {
     Object(ObjectId),
     WholeArchive(Range<ObjectId>),
