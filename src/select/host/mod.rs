@@ -7,6 +7,8 @@ mod gnu;
 mod input;
 mod lld;
 mod mold;
+#[cfg(test)]
+mod tests;
 
 use super::Reason;
 use crate::args::SymbolOptions;
