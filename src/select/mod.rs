@@ -9,6 +9,8 @@ mod live;
 mod llvm_version;
 mod missing_kernels;
 mod targets;
+#[cfg(test)]
+mod tests;
 mod warnings;
 
 pub use live::predict_live_objects;
