@@ -4,83 +4,135 @@ LLVM comes from $LLVM_BIN. docs/performance.md explains the rows and the columns
 """
 
 import argparse
+import math
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
 import workloads
-from measure import Cost, Link, outcome
-from workloads import LLVM
+from llvm import LLVM
+from measure import Cost, Link, check_output
 
 
 @dataclass(frozen=True)
 class Row:
     workload: str
+    # The highest acceptable ratio of offlink's cost to upstream's.
     goal: float
     rounds: int
     host_lld: bool = False
     cache: bool = False
+    # Whether a source file changes before each round.
     edit: bool = False
     incremental: bool = False
+    # Whether the row compares memory instead of time.
     memory: bool = False
 
     def figure(self, cost: Cost) -> float:
         return cost.megabytes if self.memory else cost.seconds
 
+    def format_median(self, figures: list[float]) -> str:
+        if self.memory:
+            return f"{median(figures):.0f} MB"
+        return f"{median(figures):.3f} s"
+
 
 ROWS = {
-    "plain": Row("plain", 0.50, 41),
-    "hello": Row("hello", 0.55, 41, host_lld=True),
-    "many": Row("many", 0.20, 7, host_lld=True),
-    "bigarchive": Row("bigarchive", 0.70, 11, host_lld=True),
-    "bigimage": Row("bigimage", 0.35, 5, host_lld=True),
-    "hipnordc": Row("hipnordc", 0.75, 7),
-    "multiarch": Row("multiarch", 0.95, 5),
-    "relink": Row("multiarch", 0.01, 3, cache=True),
-    "thin-edit": Row("onearch-thin", 0.15, 5, cache=True, edit=True),
-    "full-edit": Row("onearch", 0.15, 5, cache=True, edit=True, incremental=True),
-    "bigarchive-memory": Row("bigarchive", 0.25, 1, memory=True),
-    "bigimage-memory": Row("bigimage", 0.30, 1, memory=True),
+    "plain": Row("plain", goal=0.50, rounds=41),
+    "hello": Row("hello", goal=0.55, rounds=41, host_lld=True),
+    "many": Row("many", goal=0.20, rounds=7, host_lld=True),
+    "bigarchive": Row("bigarchive", goal=0.70, rounds=11, host_lld=True),
+    "bigimage": Row("bigimage", goal=0.35, rounds=5, host_lld=True),
+    "hipnordc": Row("hipnordc", goal=0.75, rounds=7),
+    "multiarch": Row("multiarch", goal=0.95, rounds=5),
+    "relink": Row("multiarch", goal=0.01, rounds=3, cache=True),
+    "thin-edit": Row("onearch-thin", goal=0.15, rounds=5, cache=True, edit=True),
+    "full-edit": Row("onearch", goal=0.15, rounds=5, cache=True, edit=True, incremental=True),
+    "bigarchive-memory": Row("bigarchive", goal=0.25, rounds=1, memory=True),
+    "bigimage-memory": Row("bigimage", goal=0.30, rounds=1, memory=True),
 }
 
 
-def compare(offlink: Path, row: Row, rounds: int, scratch: str) -> list[str]:
-    """The cells of a row, after its name."""
-    args = Path("link.args").read_text().splitlines()
-    args += [f"--linker-path={LLVM / 'ld.lld'}"] * row.host_lld
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OFFLINK_")}
-    settings = {"OFFLINK_CACHE_DIR": scratch * row.cache, "OFFLINK_INCREMENTAL": "1" * row.incremental}
-    upstream = Link([str(LLVM / "clang-linker-wrapper"), *args], environment)
-    ours = Link([str(offlink), *args], environment | settings)
+@dataclass
+class Results:
+    """What was measured for one row. Each list has a figure per round."""
 
-    own = ours.own_megabytes()
+    own_megabytes: float
+    upstream: list[float] = field(default_factory=list)
+    offlink: list[float] = field(default_factory=list)
+    # Empty for a row that has no floor.
+    floor: list[float] = field(default_factory=list)
+
+
+def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
+    """Links the workload in the current directory."""
+    args = Path("link.args").read_text().splitlines()
+    if row.host_lld:
+        args.append(f"--linker-path={LLVM / 'ld.lld'}")
+
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OFFLINK_")}
+    settings = {}
+    if row.cache:
+        settings["OFFLINK_CACHE_DIR"] = scratch
+    if row.incremental:
+        settings["OFFLINK_INCREMENTAL"] = "1"
+
+    upstream_link = Link([str(LLVM / "clang-linker-wrapper"), *args], environment)
+    offlink_link = Link([str(offlink), *args], environment | settings)
+
+    # This first link also fills the cache, if the row has one.
+    results = Results(own_megabytes=offlink_link.own_megabytes())
+
     # A replayed link would find the edit's modules in its cache.
-    floor = None if row.edit else ours.floor(scratch)
-    theirs, mine, least = [], [], []
+    floor = None if row.edit else offlink_link.floor(scratch)
+
     for _ in range(rounds):
         if row.edit:
-            workloads.edit()
+            workloads.edit_hip_library()
+
         try:
-            theirs.append(row.figure(upstream.time()))
-            expected = outcome()
+            results.upstream.append(row.figure(upstream_link.time()))
+            expected = check_output()
         except ChildProcessError:
-            theirs.append(float("nan"))
+            # Where upstream fails, the row still shows offlink's figure.
+            results.upstream.append(math.nan)
             expected = {}
-        mine.append(row.figure(ours.time()))
-        if outcome() != expected:
+
+        results.offlink.append(row.figure(offlink_link.time()))
+        if check_output() != expected:
             raise SystemExit(f"{row.workload}: the targets or kernels differ from upstream's")
-        least += [row.figure(floor.time())] if floor else []
 
-    def ratio(figures: list[float]) -> str:
-        return f"{median(a / b for a, b in zip(figures, theirs, strict=True)):.3f}" if figures else "-"
+        if floor is not None:
+            results.floor.append(row.figure(floor.time()))
 
-    figures = [f"{median(column):.0f} MB" if row.memory else f"{median(column):.3f} s" for column in (theirs, mine)]
-    return [*figures, ratio(mine), ratio(least), f"{row.goal:.2f}", f"{own:.1f} MB"]
+    return results
 
 
-def main() -> None:
+def format_ratio(figures: list[float], upstream: list[float]) -> str:
+    """The median of the rounds' ratios, so that a slow moment affects both sides alike."""
+    if not figures:
+        return "-"
+
+    ratios = [ours / theirs for ours, theirs in zip(figures, upstream, strict=True)]
+    return f"{median(ratios):.3f}"
+
+
+def print_row(name: str, row: Row, results: Results) -> None:
+    cells = [
+        name,
+        row.format_median(results.upstream),
+        row.format_median(results.offlink),
+        format_ratio(results.offlink, results.upstream),
+        format_ratio(results.floor, results.upstream),
+        f"{row.goal:.2f}",
+        f"{results.own_megabytes:.1f} MB",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 build-support/bench", description=__doc__)
     parser.add_argument("offlink", type=Path, help="a release build")
     parser.add_argument("directory", type=Path, help="where the workloads are made and kept")
@@ -88,16 +140,30 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=1, help="multiplies the workloads' sizes")
     parser.add_argument("--rounds", type=int, help="in place of each row's own number")
     options = parser.parse_intermixed_args()
-    if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"no such row: {', '.join(unknown)}")
-    offlink, root = options.offlink.absolute(), options.directory.absolute()
 
-    print("| Row | Upstream | offlink | Ratio | Floor | Goal | Own memory |\n|---|--:|--:|--:|--:|--:|--:|")
+    unknown = set(options.rows) - set(ROWS)
+    if unknown:
+        parser.error(f"no such row: {', '.join(unknown)}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+
+    # Each row changes the current directory.
+    offlink = options.offlink.absolute()
+    root = options.directory.absolute()
+
+    print("| Row | Upstream | offlink | Ratio | Floor | Goal | Own memory |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+
     for name in options.rows:
         row = ROWS[name]
         workloads.enter(root, row.workload, options.scale)
+
         with tempfile.TemporaryDirectory() as scratch:
-            print("|", " | ".join([name, *compare(offlink, row, options.rounds or row.rounds, scratch)]), "|", flush=True)
+            results = measure_row(offlink, row, options.rounds or row.rounds, scratch)
+        print_row(name, row, results)
 
 
 main()

@@ -6,23 +6,17 @@ import random
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-LLVM = Path(os.environ.get("LLVM_BIN", "/usr/lib/llvm-22/bin")).absolute()
-OPENMP = ["-O2", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
-OPENMP_LINK = [*OPENMP, f"-Wl,-rpath,{LLVM.parent / 'lib'}"]
-HIP = ["-O2", "-fPIC", "-nogpulib", "-nogpuinc", "--offload-new-driver"]
+from llvm import LLVM, run
+
+OPENMP_FLAGS = ["-O2", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
+OPENMP_LINK_FLAGS = [*OPENMP_FLAGS, f"-Wl,-rpath,{LLVM.parent / 'lib'}"]
+HIP_FLAGS = ["-O2", "-fPIC", "-nogpulib", "-nogpuinc", "--offload-new-driver"]
 FOUR_GPUS = "gfx90a,gfx942,gfx1030,gfx1100"
-REGION = "\n#pragma omp target map(tofrom: x)\n"
-
-
-def run(tool: str, *args: str) -> str:
-    done = subprocess.run([LLVM / tool, *args], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(f"{tool} failed in {Path.cwd()}:\n{done.stderr}")
-    return done.stderr
+TARGET_REGION = "\n#pragma omp target map(tofrom: x)\n"
+MEBIBYTE = 1 << 20
 
 
 def compile_c(name: str, source: str, *flags: str) -> None:
@@ -30,17 +24,30 @@ def compile_c(name: str, source: str, *flags: str) -> None:
     run("clang", *flags, "-c", f"{name}.c")
 
 
+def assemble(name: str, *lines: str) -> None:
+    Path(f"{name}.s").write_text("\n".join([".section .note.GNU-stack", *lines, ""]))
+    run("clang", "-c", f"{name}.s")
+
+
 def compile_main(declarations: str = "", result: str = "x") -> None:
     """A program that succeeds if `result` is 42 once its kernel has set x to 42."""
-    compile_c("main", f"{declarations} int main(void) {{ int x = 0; {REGION} x = 42; return {result} != 42; }}", *OPENMP)
+    source = f"{declarations} int main(void) {{ int x = 0; {TARGET_REGION} x = 42; return {result} != 42; }}"
+    compile_c("main", source, *OPENMP_FLAGS)
 
 
-def record(*clang_args: str) -> None:
-    """Runs the driver's commands that come before the wrapper's, and saves that one."""
+def record_link(*clang_args: str) -> None:
+    """Runs the driver's commands that come before the wrapper's, and saves that one as `link.args`."""
     listing = run("clang", "-###", *clang_args)
-    # Its temporary files must outlive it.
+
+    # The driver's temporary files must outlive it, so /tmp/name-0a1b2c.o becomes name.o.
     listing = re.sub(r'(?<=["=])/[^"=]*/([^/"]+)-[0-9a-f]{6}\.', r"\1.", listing)
-    for tool, *args in (shlex.split(line) for line in listing.splitlines() if line.startswith(' "')):
+
+    for line in listing.splitlines():
+        is_command = line.startswith(' "')
+        if not is_command:
+            continue
+
+        tool, *args = shlex.split(line)
         if tool.endswith("clang-linker-wrapper"):
             args[args.index("-o") + 1] = "out"
             Path("link.args").write_text("\n".join(args) + "\n")
@@ -48,88 +55,113 @@ def record(*clang_args: str) -> None:
         run(tool, *args)
 
 
-def clone(source: str, count: int, *flags: str) -> list[str]:
-    """Compiles once, then numbers each copy by overwriting the name u000000."""
+def compile_copies(source: str, count: int, *flags: str) -> list[str]:
+    """Compiles once, then numbers each copy by overwriting the name u000000. Returns the names."""
     compile_c("u000000", source, *flags)
     template = Path("u000000.o").read_bytes()
+
     names = [f"u{number:06}" for number in range(count)]
     for name in names:
         Path(f"{name}.o").write_bytes(template.replace(b"u000000", name.encode()))
     return names
 
 
-def archive(path: str, names: list[str]) -> None:
-    Path("members").write_text(" ".join(f"{name}.o" for name in names))
-    run("llvm-ar", "qcsD", path, "@members")
+def list_objects(response_file: str, names: list[str]) -> None:
+    Path(response_file).write_text(" ".join(f"{name}.o" for name in names))
+
+
+def move_to_archive(archive: str, names: list[str]) -> None:
+    list_objects("members", names)
+    run("llvm-ar", "qcsD", archive, "@members")
+
     for name in names:
         Path(f"{name}.o").unlink()
 
 
-def plain(_: int) -> None:
+def make_plain(_scale: int) -> None:
+    """A program without device code."""
     compile_c("main", "int main(void) { return 0; }", "-O2")
-    record("--offload-link", "main.o")
+    record_link("--offload-link", "main.o")
 
 
-def hello(_: int) -> None:
+def make_hello(_scale: int) -> None:
+    """A program with one target region."""
     compile_main()
-    record(*OPENMP_LINK, "main.o")
+    record_link(*OPENMP_LINK_FLAGS, "main.o")
 
 
-def many(scale: int) -> None:
-    names = clone(f"int u000000(int x) {{ {REGION} x += 1; return x; }}", 2000 * scale, *OPENMP)
+def make_many(scale: int) -> None:
+    """Thousands of objects with a target region each. Half of them are in ten archives."""
+    source = f"int u000000(int x) {{ {TARGET_REGION} x += 1; return x; }}"
+    names = compile_copies(source, 2000 * scale, *OPENMP_FLAGS)
+
     calls = "".join(f"int {name}(int); x = {name}(x);\n" for name in names)
     compile_c("main", f"int main(void) {{ int x = 0;\n{calls} return x != {len(names)}; }}")
-    loose, packed = names[: len(names) // 2], names[len(names) // 2 :]
+
+    half = len(names) // 2
+    list_objects("objects", names[:half])
+
+    members = names[half:]
+    libraries = []
     for part in range(10):
-        archive(f"libpart{part}.a", packed[part::10])
-    libraries = [f"-lpart{part}" for part in range(10)]
-    Path("objects").write_text(" ".join(f"{name}.o" for name in loose))
-    record(*OPENMP_LINK, "main.o", "@objects", "-L.", *libraries)
+        move_to_archive(f"libpart{part}.a", members[part::10])
+        libraries.append(f"-lpart{part}")
+
+    record_link(*OPENMP_LINK_FLAGS, "main.o", "@objects", "-L.", *libraries)
 
 
-def bigarchive(scale: int) -> None:
+def make_bigarchive(scale: int) -> None:
+    """A large archive without device code, of which the program needs one member."""
     source = "".join(f"int u000000_f{i}(int x) {{ return x * {i} + 1; }}\n" for i in range(40))
     source += "const char u000000_data[90000] = {1};\n"
-    archive("libbig.a", clone(source, 5000 * scale, "-O1", "-g", "-ffunction-sections"))
-    compile_main("int u000007_f1(int);", "u000007_f1(x) - 1")
-    record(*OPENMP_LINK, "main.o", "-L.", "-lbig")
+    names = compile_copies(source, 5000 * scale, "-O1", "-g", "-ffunction-sections")
+    move_to_archive("libbig.a", names)
+
+    compile_main(declarations="int u000007_f1(int);", result="u000007_f1(x) - 1")
+    record_link(*OPENMP_LINK_FLAGS, "main.o", "-L.", "-lbig")
 
 
-def bigimage(scale: int) -> None:
-    noise = random.Random(0)
+def make_bigimage(scale: int) -> None:
+    """A device image with 256 MiB of random data."""
+    generator = random.Random(0)
     with open("blob", "wb") as blob:
-        blob.writelines(noise.randbytes(1 << 20) for _ in range(256 * scale))
+        blob.writelines(generator.randbytes(MEBIBYTE) for _ in range(256 * scale))
+
     # Ten times the size only fits where the device's code need not reach across it.
     section = ".rodata" if scale == 1 else '.lrodata,"al"'
-    Path("blob.s").write_text(f'.section .note.GNU-stack\n.section {section}\n.incbin "blob"\n')
-    run("clang", "-c", "blob.s")
+    assemble("blob", f".section {section}", '.incbin "blob"')
+
+    # The offload binary overwrites the data, which saves disk space.
     run("llvm-offload-binary", "-o", "blob", "--image=file=blob.o,triple=x86_64-pc-linux-gnu,arch=generic,kind=openmp")
-    Path("big.s").write_text('.section .note.GNU-stack\n.section .llvm.offloading,"e",@llvm_offloading\n.balign 8\n.incbin "blob"\n')
-    run("clang", "-c", "big.s")
-    for name in ("blob", "blob.o"):
-        Path(name).unlink()
+    assemble("big", '.section .llvm.offloading,"e",@llvm_offloading', ".balign 8", '.incbin "blob"')
+    Path("blob").unlink()
+    Path("blob.o").unlink()
+
     compile_main()
-    record(*OPENMP_LINK, "main.o", "big.o")
+    record_link(*OPENMP_LINK_FLAGS, "main.o", "big.o")
 
 
 def hip_source(unit: int, callee: int) -> str:
     """Eight stencil kernels that use shared memory, and call a function of the unit `callee`."""
-    choose = random.Random(unit)
     text = f"""struct dim3 {{ unsigned x, y, z; }};
 extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
 #define DEV __attribute__((device))
 DEV float scale{unit} = 1.5f; DEV float mix{callee}(float);
 DEV float mix{unit}(float v) {{ return v * scale{unit} + {unit}.5f / (1 + v * v); }}
 """
+
+    generator = random.Random(unit)
     for kernel in range(8):
-        p, q, r = (choose.randrange(2, 60) for _ in range(3))
+        start = generator.randrange(2, 60)
+        step = generator.randrange(2, 60)
+        stride = generator.randrange(2, 60)
         text += f"""extern "C" __attribute__((global)) void k{unit}_{kernel}(float *a, float *b, int n) {{
   __attribute__((shared)) float tile[256];
   int t = __builtin_amdgcn_workitem_id_x(), i = __builtin_amdgcn_workgroup_id_x() * 256 + t;
   float s = 0; tile[t & 255] = a[i]; __builtin_amdgcn_s_barrier();
-  for (int j = {p}; j < n; j += {q}) {{
-    float v = a[i + j * {r}] * tile[(t + j) & 255] - b[j % {p}];
-    s += v > {r}.f ? mix{callee}(v) : v / (s + {q}.f); b[i + j] = s; }}
+  for (int j = {start}; j < n; j += {step}) {{
+    float v = a[i + j * {stride}] * tile[(t + j) & 255] - b[j % {start}];
+    s += v > {stride}.f ? mix{callee}(v) : v / (s + {step}.f); b[i + j] = s; }}
   a[i] = s;
 }}
 """
@@ -140,42 +172,73 @@ def compile_hip(unit: int) -> None:
     run("clang", "@hip.flags", f"-cuid=tu{unit}", "-c", f"tu{unit}.hip")
 
 
-def hip_library(scale: int, *flags: str) -> None:
-    Path("hip.flags").write_text(" ".join([*HIP, "-fgpu-rdc", *flags]))
+def make_hip_library(scale: int, *flags: str) -> None:
+    """A shared library of translation units that each call the next one's device function."""
+    Path("hip.flags").write_text(" ".join([*HIP_FLAGS, "-fgpu-rdc", *flags]))
+
     count = 24 * scale
+    objects = []
     for unit in range(count):
-        Path(f"tu{unit}.hip").write_text(hip_source(unit, (unit + 1) % count))
+        Path(f"tu{unit}.hip").write_text(hip_source(unit, callee=(unit + 1) % count))
         compile_hip(unit)
-    record("@hip.flags", "--hip-link", "-no-hip-rt", "-shared", *(f"tu{unit}.o" for unit in range(count)))
+        objects.append(f"tu{unit}.o")
+
+    record_link("@hip.flags", "--hip-link", "-no-hip-rt", "-shared", *objects)
 
 
-def hipnordc(_: int) -> None:
-    Path("tu0.hip").write_text(hip_source(0, 0))
-    record(*HIP, f"--offload-arch={FOUR_GPUS}", "-cuid=tu0", "-c", "tu0.hip")
+def make_multiarch(scale: int) -> None:
+    make_hip_library(scale, f"--offload-arch={FOUR_GPUS}")
 
 
-def edit() -> None:
-    """Changes a device function of a HIP library, and compiles its file again."""
+def make_onearch(scale: int) -> None:
+    make_hip_library(scale, "--offload-arch=gfx90a")
+
+
+def make_onearch_thin(scale: int) -> None:
+    make_hip_library(scale, "--offload-arch=gfx90a", "-foffload-lto=thin")
+
+
+def make_hipnordc(_scale: int) -> None:
+    """One file without -fgpu-rdc, for which clang runs the wrapper while it compiles."""
+    Path("tu0.hip").write_text(hip_source(0, callee=0))
+    record_link(*HIP_FLAGS, f"--offload-arch={FOUR_GPUS}", "-cuid=tu0", "-c", "tu0.hip")
+
+
+def increment(number: re.Match[str]) -> str:
+    return str(int(number[0]) + 1)
+
+
+def edit_hip_library() -> None:
+    """Changes a constant in a device function, and compiles its file again."""
     source = Path("tu0.hip")
-    source.write_text(re.sub(r"(?<=v \* scale0 \+ )\d+", lambda old: str(int(old[0]) + 1), source.read_text()))
+    edited = re.sub(r"(?<=v \* scale0 \+ )\d+", increment, source.read_text())
+    source.write_text(edited)
     compile_hip(0)
 
 
 WORKLOADS: dict[str, Callable[[int], None]] = {
-    **{make.__name__: make for make in (plain, hello, many, bigarchive, bigimage, hipnordc)},
-    "multiarch": lambda scale: hip_library(scale, f"--offload-arch={FOUR_GPUS}"),
-    "onearch": lambda scale: hip_library(scale, "--offload-arch=gfx90a"),
-    "onearch-thin": lambda scale: hip_library(scale, "--offload-arch=gfx90a", "-foffload-lto=thin"),
+    "plain": make_plain,
+    "hello": make_hello,
+    "many": make_many,
+    "bigarchive": make_bigarchive,
+    "bigimage": make_bigimage,
+    "hipnordc": make_hipnordc,
+    "multiarch": make_multiarch,
+    "onearch": make_onearch,
+    "onearch-thin": make_onearch_thin,
 }
 
 
 def enter(root: Path, name: str, scale: int) -> None:
-    """Makes the workload unless it is there, and changes to its directory."""
+    """Changes to the workload's directory, and makes the workload unless it is there."""
     directory = root / f"{name}-x{scale}"
-    is_made = (directory / "link.args").exists()
-    if not is_made:
-        shutil.rmtree(directory, ignore_errors=True)
-        directory.mkdir(parents=True)
+
+    # `link.args` is written last, so a directory without it was interrupted.
+    if (directory / "link.args").exists():
+        os.chdir(directory)
+        return
+
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.mkdir(parents=True)
     os.chdir(directory)
-    if not is_made:
-        WORKLOADS[name](scale)
+    WORKLOADS[name](scale)

@@ -1,0 +1,15 @@
+"""Finds and runs LLVM's tools."""
+
+import os
+import subprocess
+from pathlib import Path
+
+LLVM = Path(os.environ.get("LLVM_BIN", "/usr/lib/llvm-22/bin")).absolute()
+
+
+def run(tool: str, *args: str) -> str:
+    """Runs a tool that must succeed, and returns its standard error. `tool` may be an absolute path."""
+    process = subprocess.run([LLVM / tool, *args], capture_output=True, text=True, check=False)
+    if process.returncode != 0:
+        raise SystemExit(f"{tool} failed in {Path.cwd()}:\n{process.stderr}")
+    return process.stderr
