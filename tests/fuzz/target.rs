@@ -2,13 +2,21 @@
 
 #![no_main]
 
-use offlink::fuzzing::{PARSERS, FuzzTarget};
+use offlink::fuzzing::{FuzzTarget, PARSERS};
 use std::sync::LazyLock;
 
-static PARSER: LazyLock<FuzzTarget> = LazyLock::new(|| {
+static PARSER: LazyLock<FuzzTarget> = LazyLock::new(chosen_parser);
+
+fn chosen_parser() -> FuzzTarget {
     let wanted = std::env::var("PARSER").expect("PARSER names a parser");
-    PARSERS.iter().find(|(name, _)| *name == wanted).expect("a known parser").1
-});
+
+    for (name, parser) in PARSERS {
+        if name == wanted {
+            return parser;
+        }
+    }
+    panic!("there is no parser named {wanted}");
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     PARSER(bytes);
