@@ -2,86 +2,146 @@
 
 mod common;
 
-use common::{OFFLINK, Workspace, fixture, seeded, skips_without, skips_without_tools};
-use offlink::fuzzing::PARSERS;
+use common::{OFFLINK, Workspace, fixture, has_tools, report_skip, seeded};
+use offlink::fuzzing::{FuzzTarget, PARSERS};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 /// Numbers at which sizes and offsets overflow.
 const EXTREMES: [u64; 7] = [0, 1, 0x7fff_ffff, 0xffff_ffff, 1 << 32, 1 << 63, u64::MAX];
 
+/// Every format has its headers within this many bytes of the start.
+const HEADERS_SIZE: usize = 200;
+
+/// Half of a text may well be another sound text.
+const TEXT_PARSERS: [&str; 3] = ["script", "response", "line"];
+
 #[derive(Clone, Debug)]
-enum Damage {
-    Byte(u8),
-    Number(u64),
-    Cut,
+enum Edit {
+    SetByte(u8),
+    SetNumber(u64),
+    Truncate,
     Insert(Vec<u8>),
 }
 
-/// Damage, its place, and whether that is among the headers at the start.
-fn damage() -> impl Strategy<Value = (Damage, Index, bool)> {
-    let kind = prop_oneof![
-        4 => any::<u8>().prop_map(Damage::Byte),
-        4 => select(&EXTREMES).prop_map(Damage::Number),
-        1 => Just(Damage::Cut),
-        1 => vec(any::<u8>(), 1..9).prop_map(Damage::Insert),
-    ];
-    (kind, any::<Index>(), any::<bool>())
+#[derive(Clone, Debug)]
+struct Damage {
+    edit: Edit,
+    place: Index,
+    is_in_headers: bool,
 }
 
-fn inflict(bytes: &mut Vec<u8>, (damage, place, is_early): (Damage, Index, bool)) {
-    let at = place.index(if is_early { bytes.len().min(200) } else { bytes.len() });
-    match damage {
-        Damage::Byte(byte) => bytes[at] = byte,
-        Damage::Number(number) => bytes[at / 4 * 4..]
-            .iter_mut()
-            .zip(number.to_le_bytes())
-            .for_each(|(old, new)| *old = new),
-        Damage::Cut => bytes.truncate(at + 1),
-        Damage::Insert(new) => drop(bytes.splice(at..at, new)),
+impl Damage {
+    fn apply(self, bytes: &mut Vec<u8>) {
+        let range = if self.is_in_headers { bytes.len().min(HEADERS_SIZE) } else { bytes.len() };
+        let offset = self.place.index(range);
+
+        match self.edit {
+            Edit::SetByte(byte) => bytes[offset] = byte,
+            Edit::SetNumber(number) => {
+                // The fields of headers are aligned to four bytes.
+                let field = &mut bytes[offset / 4 * 4..];
+                for (old, new) in field.iter_mut().zip(number.to_le_bytes()) {
+                    *old = new;
+                }
+            }
+            Edit::Truncate => bytes.truncate(offset + 1),
+            Edit::Insert(new) => {
+                bytes.splice(offset..offset, new);
+            }
+        }
     }
 }
 
-fn files_in(directory: &Path) -> Vec<Vec<u8>> {
-    let entries = std::fs::read_dir(directory).into_iter().flatten();
+fn any_edit() -> impl Strategy<Value = Edit> {
+    prop_oneof![
+        4 => any::<u8>().prop_map(Edit::SetByte),
+        4 => select(&EXTREMES).prop_map(Edit::SetNumber),
+        1 => Just(Edit::Truncate),
+        1 => vec(any::<u8>(), 1..9).prop_map(Edit::Insert),
+    ]
+}
+
+prop_compose! {
+    fn any_damage()(edit in any_edit(), place: Index, is_in_headers: bool) -> Damage {
+        Damage { edit, place, is_in_headers }
+    }
+}
+
+/// The contents of a directory that must exist, sorted by name.
+fn list_directory(directory: &Path) -> Vec<PathBuf> {
+    let entries = match fs::read_dir(directory) {
+        Ok(entries) => entries,
+        Err(error) => panic!("cannot list {}: {error}", directory.display()),
+    };
+
     let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     paths.sort();
-    paths.iter().map(|path| std::fs::read(path).unwrap()).collect()
+    paths
+}
+
+fn check_samples(name: &str, parse: FuzzTarget, samples: &[Vec<u8>]) {
+    for sample in samples {
+        assert!(parse(sample), "a sound {name} is refused");
+
+        if !TEXT_PARSERS.contains(&name) {
+            let half = &sample[..sample.len() / 2 - 1];
+            assert!(!parse(half), "half a {name} is accepted");
+        }
+    }
+
+    proptest!(seeded(1500), |(sample in any::<Index>(), damages in vec(any_damage(), 1..4))| {
+        let mut bytes = sample.get(samples).clone();
+        for damage in damages {
+            damage.apply(&mut bytes);
+        }
+
+        // Either answer is right. Only a panic is wrong.
+        parse(&bytes);
+    });
 }
 
 #[test]
-fn damaged_samples_are_taken_or_refused() {
-    if skips_without_tools(&["clang"]) {
+fn damaged_samples_are_accepted_or_refused() {
+    if !has_tools(&["clang"]) {
         return;
     }
+
     let work = Workspace::new();
     work.run(&fixture("make-samples"), [OFFLINK, "samples"]);
+
     for (name, parse) in PARSERS {
-        let samples = files_in(&work.path("samples").join(name));
-        if skips_without(&format!("a sample for {name}"), !samples.is_empty()) {
+        let paths = list_directory(&work.path("samples").join(name));
+        if paths.is_empty() {
+            report_skip(&format!("a sample for {name}"));
             continue;
         }
-        for sample in &samples {
-            assert!(parse(sample), "a sound {name} is refused");
-            let is_text = ["script", "response", "line"].contains(&name);
-            assert!(is_text || !parse(&sample[..sample.len() / 2 - 1]), "half a {name} is taken");
-        }
-        proptest!(seeded(1500), |(sample in any::<Index>(), damages in vec(damage(), 1..4))| {
-            let mut bytes = sample.get(&samples).clone();
-            damages.into_iter().for_each(|damage| inflict(&mut bytes, damage));
-            parse(&bytes);
-        });
+
+        let samples: Vec<_> = paths.iter().map(|path| fs::read(path).unwrap()).collect();
+        check_samples(name, parse, &samples);
     }
 }
 
+/// `tests/fuzz/README.md` says where these inputs come from.
 #[test]
-fn what_the_fuzzer_found_is_refused() {
+fn saved_bad_inputs_are_refused() {
     let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/found");
-    for (name, parse) in PARSERS {
-        for input in files_in(&found.join(name)) {
-            assert!(!parse(&input), "a damaged {name} is taken");
+    let mut replayed = 0;
+
+    for directory in list_directory(&found) {
+        let Some((_, parse)) = PARSERS.iter().find(|(name, _)| directory.ends_with(name)) else {
+            panic!("{} is not named after a parser", directory.display());
+        };
+
+        for path in list_directory(&directory) {
+            let input = fs::read(&path).unwrap();
+            assert!(!parse(&input), "{} is accepted", path.display());
+            replayed += 1;
         }
     }
+
+    assert!(replayed > 0, "{} holds no input", found.display());
 }
