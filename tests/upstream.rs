@@ -2,9 +2,10 @@
 
 mod common;
 
-use common::{OFFLINK, Workspace, fixture, skips_without_tools};
+use bstr::ByteSlice;
+use common::{OFFLINK, Workspace, fixture, has_tools};
 
-const HIP: [&str; 7] = [
+const HIP_FLAGS: [&str; 7] = [
     "--offload-new-driver",
     "-fgpu-rdc",
     "-nogpuinc",
@@ -14,33 +15,90 @@ const HIP: [&str; 7] = [
     "-Qunused-arguments",
 ];
 
-/// Compiles `sources`, links them both ways, and compares the output's `section`.
-fn compare(flags: &[&str], sources: &[(&str, &[&str])], link_flags: &[&str], section: &str) {
-    if skips_without_tools(&["clang", "clang-linker-wrapper", "llvm-objcopy"]) {
+/// What offlink adds to the `.comment` section of its outputs.
+const SIGNATURE: &str = "Offload linker: offlink";
+
+struct Source<'a> {
+    fixture: &'a str,
+    flags: &'a [&'a str],
+}
+
+/// A shared library to build both ways.
+struct Library<'a> {
+    sources: &'a [Source<'a>],
+    /// For compiling and for linking.
+    flags: &'a [&'a str],
+    link_flags: &'a [&'a str],
+    /// The section that holds the device code.
+    section: &'a str,
+}
+
+impl Library<'_> {
+    fn compile(&self, work: &Workspace) -> Vec<String> {
+        let mut objects = Vec::new();
+
+        for (index, source) in self.sources.iter().enumerate() {
+            let path = fixture(source.fixture);
+            let object = format!("{index}.o");
+            work.run("clang", [self.flags, source.flags, &["-c", &path, "-o", &object]].concat());
+            objects.push(object);
+        }
+        objects
+    }
+
+    /// Clang runs the wrapper in `tool_directory` if there is one, and else upstream's.
+    fn link(&self, work: &Workspace, objects: &[String], tool_directory: &str, output: &str) {
+        let mut args = [self.flags, self.link_flags].concat();
+        args.extend(objects.iter().map(String::as_str));
+        args.extend(["-B", tool_directory, "-shared", "-o", "out"]);
+        work.run("clang", args);
+
+        // Both links have the same output name, in case it reaches the device code.
+        std::fs::rename(work.path("out"), work.path(output)).unwrap();
+    }
+}
+
+fn read_section(work: &Workspace, file: &str, section: &str) -> Vec<u8> {
+    work.run("llvm-objcopy", [&format!("--dump-section={section}=section"), file, "copy"]);
+    work.read("section")
+}
+
+fn is_linked_by_offlink(work: &Workspace, file: &str) -> bool {
+    read_section(work, file, ".comment").contains_str(SIGNATURE)
+}
+
+fn compare_with_upstream(library: &Library) {
+    if !has_tools(&["clang", "clang-linker-wrapper", "llvm-objcopy"]) {
         return;
     }
+
     let work = Workspace::new();
     work.run(OFFLINK, ["shim", "shim"]);
-    let objects: Vec<_> = (0..sources.len()).map(|index| format!("{index}.o")).collect();
-    for ((source, own), object) in sources.iter().zip(&objects) {
-        work.run("clang", [flags, own, &["-c", &fixture(source), "-o", object]].concat());
-    }
-    let objects: Vec<_> = objects.iter().map(String::as_str).collect();
-    let [theirs, ours] = ["-Bnowhere", "-Bshim"].map(|way| {
-        work.run("clang", [flags, link_flags, &objects, &[way, "-shared", "-o", "out"]].concat());
-        work.run("llvm-objcopy", [&format!("--dump-section={section}=section"), "out", "copy"]);
-        work.read("section")
-    });
+
+    let objects = library.compile(&work);
+    library.link(&work, &objects, "nowhere", "theirs");
+    library.link(&work, &objects, "shim", "ours");
+
+    // Clang picks the wrapper in silence, and two outputs of one wrapper would always agree.
+    assert!(is_linked_by_offlink(&work, "ours"), "clang did not run offlink");
+    assert!(!is_linked_by_offlink(&work, "theirs"), "clang did not run upstream's wrapper");
+
+    let theirs = read_section(&work, "theirs", library.section);
+    let ours = read_section(&work, "ours", library.section);
     assert!(!offlink::read(&ours).unwrap().is_empty());
-    assert!(theirs == ours, "{section} differs with {flags:?}");
+    assert!(theirs == ours, "{} differs with {:?}", library.section, library.flags);
 }
 
 fn compare_hip(flags: &[&str]) {
-    let sources: [(&str, &[&str]); 2] = [
-        ("hip/kernel.hip", &["-DNAME=fill", "-DCALLEE=step"]),
-        ("hip/kernel.hip", &["-DNAME=step", "-DFUNCTION_ONLY"]),
-    ];
-    compare(&[&HIP, flags].concat(), &sources, &["--hip-link"], ".hip_fatbin");
+    compare_with_upstream(&Library {
+        sources: &[
+            Source { fixture: "hip/kernel.hip", flags: &["-DNAME=fill", "-DCALLEE=step"] },
+            Source { fixture: "hip/kernel.hip", flags: &["-DNAME=step", "-DFUNCTION_ONLY"] },
+        ],
+        flags: &[&HIP_FLAGS, flags].concat(),
+        link_flags: &["--hip-link"],
+        section: ".hip_fatbin",
+    });
 }
 
 #[test]
@@ -67,10 +125,15 @@ fn hip_bundles_with_spirv() {
 
 #[test]
 fn openmp_images_for_amd() {
-    let link_flags = ["-Xoffload-linker", "--unresolved-symbols=ignore-all"];
     for level in ["-O0", "-O2"] {
-        let flags = ["-fopenmp", "--offload-arch=gfx90a,gfx1100", "-nogpulib", "-fPIC", level];
-        let sources: [(&str, &[&str]); 2] = [("openmp/call.c", &[]), ("openmp/add.c", &[])];
-        compare(&flags, &sources, &link_flags, ".llvm.offloading");
+        compare_with_upstream(&Library {
+            sources: &[
+                Source { fixture: "openmp/call.c", flags: &[] },
+                Source { fixture: "openmp/add.c", flags: &[] },
+            ],
+            flags: &["-fopenmp", "--offload-arch=gfx90a,gfx1100", "-nogpulib", "-fPIC", level],
+            link_flags: &["-Xoffload-linker", "--unresolved-symbols=ignore-all"],
+            section: ".llvm.offloading",
+        });
     }
 }
