@@ -99,21 +99,3 @@ impl Workspace {
         }
     }
 }
-
-/// Whether to skip a test because `what` is absent. In CI that is a failure instead.
-pub fn skips_without(what: &str, is_present: bool) -> bool {
-    assert!(is_present || std::env::var_os("CI").is_none(), "{what} is missing");
-    if !is_present {
-        eprintln!("skipped: {what} is missing");
-    }
-    !is_present
-}
-
-pub fn skips_without_tools(tools: &[&str]) -> bool {
-    tools.iter().any(|name| skips_without(name, tool(name).is_some()))
-}
-
-/// LLVM 22's tool of that name, else the one on `PATH`.
-pub fn tool(name: &str) -> Option<PathBuf> {
-    which::which(Path::new("/usr/lib/llvm-22/bin").join(name)).or_else(|_| which::which(name)).ok()
-}
