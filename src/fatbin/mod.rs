@@ -2,11 +2,13 @@
 
 mod bundle;
 mod image;
+mod image_format;
 mod kernels;
 mod tools;
 
 pub use bundle::Bundle;
-pub use image::{Format, Image};
+pub use image::Image;
+pub use image_format::Format;
 pub use kernels::{Kernel, Resources};
 pub use tools::Tools;
 pub(crate) use {bundle::names, tools::relocatable_arch};
