@@ -44,7 +44,7 @@ pub fn directory(environment: &Environment) -> Result<PathBuf> {
     let cache = environment
         .variable("XDG_CACHE_HOME")
         .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        .or_else(|| Some(environment.home_directory()?.join(".cache")));
     let in_cache = cache.and_then(|cache| fill(&cache.join("offlink").join(&name), &program).ok());
     // Package builds often have no home directory.
     in_cache

@@ -51,6 +51,11 @@ impl Environment {
         self.variable("TMPDIR").map_or(Path::new("/tmp"), Path::new)
     }
 
+    /// `HOME`, or else the user's entry in the password database.
+    pub fn home_directory(&self) -> Option<PathBuf> {
+        self.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
+    }
+
     /// The executable of the process that started us.
     pub fn parent_program(&self) -> Option<&Path> {
         self.parent_program.as_deref()
