@@ -103,6 +103,20 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<ArchiveMember>> {
     members(bytes.len() as u64, |at, size| super::slice(bytes, at, size as u64, "the archive"))
 }
 
+/// The names in the archive's symbol index; `None` if it has no index of the usual kind.
+pub fn indexed_names(archive: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    let (header, rest) = archive.get(MAGIC.len()..)?.split_at_checked(HEADER_SIZE)?;
+    if !header.starts_with(b"/ ") {
+        return None;
+    }
+    let index = rest.get(..number(&header[48..58])? as usize)?;
+
+    // A count and as many offsets of members precede the names.
+    let (count, rest) = index.split_first_chunk()?;
+    let names = rest.get(u32::from_be_bytes(*count) as usize * size_of::<u32>()..)?;
+    Some(names.split(|&byte| byte == 0))
+}
+
 fn number(field: &[u8]) -> Option<u64> {
     // GNU ar leaves the slash of an overwritten short name at the end of the field.
     field.to_str().ok()?.trim_end_matches([' ', '/']).parse().ok()

@@ -92,6 +92,15 @@ impl ElfHeader {
     }
 }
 
+/// The symbols that a program or shared object defines for the dynamic linker.
+pub fn exported_names(bytes: &[u8]) -> Result<Vec<&[u8]>> {
+    use object::{Object, ObjectSymbol};
+
+    let file = object::File::parse(bytes)?;
+    let definitions = file.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+    definitions.map(|symbol| Ok(symbol.name_bytes()?)).collect()
+}
+
 /// The libraries that a shared object or program asks for, and its own name.
 #[derive(Default)]
 pub struct Dynamic<'a> {
