@@ -82,6 +82,8 @@ impl GnuParser {
                 line.relocatable = true;
                 line.symbols.no_default_entry = true;
             }
+            "shared" | "Bshareable" => line.shared = true,
+            "build-id" => line.build_id = true,
             "gc-sections" => line.gc_sections = true,
             "no-gc-sections" => line.gc_sections = false,
             "fortran-common" => line.symbols.fortran_common = true,
@@ -125,6 +127,7 @@ impl GnuParser {
             "e" | "entry" => line.symbols.entry = Some(value.into()),
 
             "o" | "output" => line.output = Some(path.into()),
+            "build-id" => line.build_id = value != b"none",
             "dependency-file" => line.dependency_file = Some(path.into()),
             "Map" => line.map_file = Some(path.into()),
             "mllvm" => line.llvm_options.push(path.into()),

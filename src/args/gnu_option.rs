@@ -87,6 +87,12 @@ impl<'a> GnuOption<'a> {
             if LONG_WITH_VALUE.binary_search(&name).is_ok() {
                 return Some(Self::with_value(name, value));
             }
+            if name == "build-id"
+                && let Some(value) = value
+            {
+                // The style is optional, so it is never the next argument.
+                return Some(Self::Attached { name, value });
+            }
             if let Some(name) = known_switch(name) {
                 return Some(Self::Switch { name });
             }

@@ -73,6 +73,9 @@ pub struct CommandLine {
 
     pub output: Option<PathBuf>,
     pub relocatable: bool,
+    pub shared: bool,
+    /// `--build-id` asks for an ID of any style.
+    pub build_id: bool,
     pub gc_sections: bool,
     /// `-z start-stop-gc` was given.
     pub start_stop_gc: bool,
@@ -108,6 +111,10 @@ impl CommandLine {
 
     pub fn has_script(&self) -> bool {
         self.input_args.iter().any(|arg| matches!(arg, InputArg::Script(..)))
+    }
+
+    pub fn makes_executable(&self) -> bool {
+        !self.shared && !self.relocatable
     }
 
     pub fn output(&self) -> &Path {
