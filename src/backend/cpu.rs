@@ -3,6 +3,7 @@
 use super::{DeviceLink, LinkerArgs, PlannedImage, clang};
 use crate::format::Magic;
 use crate::graph::{Arg, ArtifactId, Plan, ToolRun};
+use crate::sys::diagnostic::Diagnostic;
 use crate::toolchain::{Flavor, Linker, Llvm};
 use anyhow::Result;
 use std::path::PathBuf;
@@ -10,10 +11,14 @@ use std::path::PathBuf;
 /// What a CPU device's link takes over from the host's.
 pub struct HostSupport {
     pub libraries: LinkerArgs,
+    /// The program defines some of the image's symbols.
+    pub allow_undefined: bool,
+    pub build_id: bool,
     /// `None` if only clang can find them.
     pub start_files: Option<StartFiles>,
     /// The linker to use when no input is bitcode.
     pub linker: Option<Linker>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// The files that start and end every shared object.
@@ -31,7 +36,14 @@ pub fn link(
     let has_bitcode = link.has_input(Magic::Bitcode);
     let user = if has_bitcode { link.lto_linker_args() } else { link.linker_args.clone() };
 
-    let mut args = vec![Arg::text("--no-undefined"), Arg::text("-Bsymbolic")];
+    let mut args = Vec::new();
+    if !host.allow_undefined {
+        args.push(Arg::text("--no-undefined"));
+    }
+    args.push(Arg::text("-Bsymbolic"));
+    if host.build_id {
+        args.push(Arg::text("--build-id"));
+    }
     if link.embeds_bitcode() {
         args.push(Arg::text("--lto-emit-llvm"));
     }
@@ -52,15 +64,17 @@ pub fn link(
         None => host.linker,
     };
 
-    if let Some(linker) = linker
+    let image = if let Some(linker) = linker
         && let Some(start_files) = host.start_files
         && !link.flags.needs_clang()
     {
         let run = linker_run(plan, link, linker, start_files, args);
         let reads = user.reads.and(host.libraries.reads);
-        return Ok(plan.add_run(run, reads, link.image_name()).into());
-    }
-    Ok(link_with_clang(plan, link, lld, args, llvm)?.into())
+        plan.add_run(run, reads, link.image_name())
+    } else {
+        link_with_clang(plan, link, lld, args, llvm)?
+    };
+    Ok(PlannedImage { image, warnings: host.warnings })
 }
 
 /// The command that clang's `gnutools::Linker` would make, as far as an image needs it.

@@ -1,6 +1,7 @@
 //! The host link, and what follows it.
 
 mod entries;
+mod exports;
 mod large_images;
 mod listings;
 mod relocatable;
@@ -86,6 +87,7 @@ impl<'a> HostLink<'a> {
     ) -> Result<Vec<Diagnostic>> {
         let mut command = self.command(registrations, &bare_offload_binaries(inputs));
         self.keep_entries(&mut command);
+        command.args(exports::arguments(packages, self.line));
         if let Some(script) =
             large_images::script(packages, self.line, &self.linker, runner.scratch)?
         {
@@ -98,7 +100,9 @@ impl<'a> HostLink<'a> {
 
         let output = self.line.output();
         let old_output = FileIdentity::of(output);
-        let result = self.link_and_finish(&command, inputs, runner);
+        let result = self
+            .link_and_finish(&command, inputs, runner)
+            .and_then(|()| exports::check(packages, self.line));
         let is_written = FileIdentity::of(output).is_some_and(|now| Some(now) != old_output);
 
         if result.is_err() && is_written {

@@ -1,5 +1,6 @@
 //! Wraps the linked images as each language's runtime expects them.
 
+mod borrowed;
 mod verify;
 
 pub use verify::launch_warnings;
@@ -35,6 +36,8 @@ pub struct Package {
     pub contents: Rope,
     /// The images within, for runtimes that are told of each.
     pub parts: Vec<Part>,
+    /// The symbols that the program must export, or the image for a CPU device cannot be loaded.
+    pub borrowed_symbols: BTreeSet<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -70,11 +73,17 @@ pub fn package(
     let mut packages = Vec::new();
     for kind in kinds_of(images) {
         let images = images.iter().filter(|image| image.planned.kinds.contains(&kind));
-        let mut package = Package { kind, contents: Rope::default(), parts: Vec::new() };
+        let mut package = Package {
+            kind,
+            contents: Rope::default(),
+            parts: Vec::new(),
+            borrowed_symbols: BTreeSet::new(),
+        };
         match kind {
             OffloadKind::OpenMp => {
                 for image in images {
                     package.add_openmp(image, versions, options);
+                    package.borrowed_symbols.extend(borrowed::symbols_of(image)?);
                 }
             }
             OffloadKind::Sycl => {
@@ -194,7 +203,13 @@ mod tests {
 
     fn goal(arch: &str, kinds: &[OffloadKind]) -> ImageGoal<'static> {
         let target = Target::new("amdgcn-amd-amdhsa", arch);
-        ImageGoal { goal: GoalId(0), target, kinds: kinds.iter().copied().collect(), group: None }
+        ImageGoal {
+            goal: GoalId(0),
+            target,
+            kinds: kinds.iter().copied().collect(),
+            group: None,
+            borrowing: None,
+        }
     }
 
     #[test]

@@ -1,13 +1,17 @@
 //! What the link for a CPU device takes over from the host's: its libraries, its start files and
 //! perhaps its linker.
 
+use super::host_archives::{ArchiveChoice, Replacement};
 use super::reads::file_arg;
 use crate::args::{CommandLine, InputArg};
 use crate::backend::cpu::{HostSupport, StartFiles};
 use crate::backend::{DeviceLink, LinkerArgs};
 use crate::format::Magic;
+use crate::format::elf::ElfHeader;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads};
-use crate::inputs::{InputStep, Inputs, Library, Object};
+use crate::inputs::{InputStep, Inputs, Library, Object, ObjectId};
+use crate::sys::blob::Blob;
+use crate::sys::scheduler::Scheduler;
 use crate::sys::{file_name, joined};
 use crate::target::Triple;
 use crate::toolchain::{Flavor, Linker, Toolchain};
@@ -21,6 +25,9 @@ const LLD_START_IN_OBJECTS: usize = 300;
 /// it saves on one object.
 const MEMBERS_PER_OBJECT: usize = 3;
 
+/// Clang names this with `-u`, to link the code that writes a file's profile counters at exit.
+const PROFILE_RUNTIME_HOOK: &str = "__llvm_profile_runtime";
+
 /// The program that the images become part of.
 pub struct HostProgram<'a> {
     pub triple: &'a Triple,
@@ -30,13 +37,20 @@ pub struct HostProgram<'a> {
     pub linker: Option<&'a Linker>,
 }
 
+/// What is known of an image that leaves symbols for the program to define.
+pub struct Borrowing {
+    /// The image's other undefined symbols come from these.
+    pub shared_libraries: Vec<PathBuf>,
+}
+
 impl HostProgram<'_> {
     pub(super) fn support_for(
         &self,
         plan: &mut Plan,
         link: &DeviceLink,
         toolchain: &Toolchain,
-    ) -> Result<HostSupport> {
+        scheduler: &Scheduler,
+    ) -> Result<(HostSupport, Option<Borrowing>)> {
         let mut libraries = LinkerArgs::none();
         libraries.args.extend(self.line.search_dirs.iter().map(Arg::library_dir));
         for rpath in &self.line.rpaths {
@@ -44,16 +58,40 @@ impl HostProgram<'_> {
         }
         libraries.may_have_bitcode = self.has_bitcode_library();
 
+        let mut archives = ArchiveChoice::default();
         let mut start_files = None;
         if link.target.triple == *self.triple {
-            self.add_libraries(plan, link, &mut libraries)?;
+            archives = ArchiveChoice::new(self, link, scheduler)?;
+            self.add_libraries(plan, link, &archives, &mut libraries)?;
             if self.triple.cpu() == Triple::native().cpu() {
                 start_files = self.start_files();
             }
         } else {
             self.add_library_names(&mut libraries);
         }
-        Ok(HostSupport { libraries, start_files, linker: self.linker_for(link, toolchain) })
+
+        let borrowing = archives.borrows.then(|| self.borrowing(link, &archives));
+        let support = HostSupport {
+            libraries,
+            allow_undefined: archives.borrows,
+            build_id: self.line.build_id,
+            start_files,
+            linker: self.linker_for(link, toolchain),
+            warnings: archives.warnings,
+        };
+        Ok((support, borrowing))
+    }
+
+    /// The objects of `library` that have no device code. A fat member's host half defines the
+    /// same names as its device half, and launches kernels.
+    pub(super) fn plain_members(&self, library: &Library) -> Vec<ObjectId> {
+        let mut ids = Vec::new();
+        for (id, object) in library.objects.clone().zip(self.members(library)) {
+            if object.device.is_none() && matches!(object.magic, Magic::Elf | Magic::Bitcode) {
+                ids.push(id);
+            }
+        }
+        ids
     }
 
     fn members(&self, library: &Library) -> &[Object] {
@@ -61,7 +99,24 @@ impl HostProgram<'_> {
     }
 
     fn has_bitcode_library(&self) -> bool {
-        self.inputs.libraries.iter().any(|library| self.members(library)[0].magic == Magic::Bitcode)
+        let mut members = self.inputs.libraries.iter().flat_map(|library| self.members(library));
+        members.any(|member| member.device.is_none() && member.magic == Magic::Bitcode)
+    }
+
+    fn borrowing(&self, link: &DeviceLink, archives: &ArchiveChoice) -> Borrowing {
+        let mut shared_libraries = Vec::new();
+        for library in &self.inputs.libraries {
+            if library.is_shared {
+                shared_libraries.push(library.path.clone());
+            }
+            if let Some(Replacement::SharedLibrary(path)) = archives.replacement_for(library) {
+                shared_libraries.push(path.clone());
+            }
+        }
+        if let Reads::Only { files, .. } = &link.linker_args.reads {
+            shared_libraries.extend(files.iter().filter(|path| is_shared_library(path)).cloned());
+        }
+        Borrowing { shared_libraries }
     }
 
     /// Another machine's libraries are of no use to the device, but `-l` may find its own.
@@ -79,20 +134,42 @@ impl HostProgram<'_> {
         &self,
         plan: &mut Plan,
         link: &DeviceLink,
+        archives: &ArchiveChoice,
         libraries: &mut LinkerArgs,
     ) -> Result<()> {
         let args = &mut libraries.args;
         if let Some(sysroot) = &self.line.sysroot {
             args.push(Arg::Text(joined("--sysroot=", sysroot)));
         }
-        args.extend([Arg::text("--as-needed"), Arg::text("--start-group")]);
+        if self.line.symbols.undefined.iter().any(|name| name == PROFILE_RUNTIME_HOOK.as_bytes()) {
+            args.push(Arg::Text(joined("--undefined=", PROFILE_RUNTIME_HOOK)));
+        }
 
+        let name = link.artifact_name("whole.a");
+        if let Some(archive) = self.add_archive(plan, &archives.whole_members, name)? {
+            args.extend([
+                Arg::text("--whole-archive"),
+                Arg::input(archive),
+                Arg::text("--no-whole-archive"),
+            ]);
+        }
+
+        args.extend([Arg::text("--as-needed"), Arg::text("--start-group")]);
         let mut files_read = Vec::new();
         for (index, library) in self.inputs.libraries.iter().enumerate() {
+            if let Some(replacement) = archives.replacement_for(library) {
+                if let Replacement::SharedLibrary(path) = replacement {
+                    add_searched_library(args, path);
+                    files_read.push(path.clone());
+                }
+                continue;
+            }
+
             let members = self.members(library);
             if members.iter().any(|member| member.device.is_some()) {
                 let name = link.artifact_name(&format!("host{index}.a"));
-                args.extend(without_fat_members(plan, members, name)?.map(Arg::input));
+                let archive = self.add_archive(plan, &self.plain_members(library), name)?;
+                args.extend(archive.map(Arg::input));
                 continue;
             }
 
@@ -112,6 +189,7 @@ impl HostProgram<'_> {
         for name in &self.inputs.missing_libraries {
             args.push(Arg::Text(joined("-l", name)));
         }
+        args.extend(self.absent_libgcc().map(|path| Arg::input(plan.add_file(path))));
         args.push(Arg::text("--end-group"));
 
         libraries.reads = match self.inputs.unreadable_input() {
@@ -119,6 +197,36 @@ impl HostProgram<'_> {
             None => Reads::files(files_read),
         };
         Ok(())
+    }
+
+    /// Adds an archive of the objects `ids`, if there are any.
+    fn add_archive(
+        &self,
+        plan: &mut Plan,
+        ids: &[ObjectId],
+        name: String,
+    ) -> Result<Option<ArtifactId>> {
+        if ids.is_empty() {
+            return Ok(None);
+        }
+
+        let mut members = Vec::new();
+        for &id in ids {
+            let object = &self.inputs.objects[id];
+            let member_name = format!("{name}.{}.o", members.len());
+            members.push(plan.add_bytes(member_name, object.blob()?, object.to_string()));
+        }
+        Ok(Some(plan.add(Artifact::Archive { name, members, has_index: true })))
+    }
+
+    /// The compiler's helper functions, if `-nodefaultlibs` has kept them off the command line.
+    /// Device code may call some that host code does not.
+    fn absent_libgcc(&self) -> Option<PathBuf> {
+        let mut libraries = self.inputs.libraries.iter();
+        if libraries.any(|library| file_name(&library.path) == "libgcc.a") {
+            return None;
+        }
+        sibling(self.named_object("crtbegin")?, "libgcc.a")
     }
 
     /// These lie beside the host's own, which spares us asking clang. `None` if the command line
@@ -179,25 +287,9 @@ fn add_searched_library(args: &mut Vec<Arg>, path: &Path) {
     args.push(Arg::Text(joined("-l:", path.file_name().unwrap_or_default())));
 }
 
-/// An archive of the members that have no device code, if there are any. A fat member's host half
-/// defines the same names as its device half, and launches kernels.
-fn without_fat_members(
-    plan: &mut Plan,
-    objects: &[Object],
-    name: String,
-) -> Result<Option<ArtifactId>> {
-    let mut members = Vec::new();
-    for object in objects {
-        if object.device.is_none() && matches!(object.magic, Magic::Elf | Magic::Bitcode) {
-            let member_name = format!("{name}.{}.o", members.len());
-            members.push(plan.add_bytes(member_name, object.blob()?, object.to_string()));
-        }
-    }
-
-    if members.is_empty() {
-        return Ok(None);
-    }
-    Ok(Some(plan.add(Artifact::Archive { name, members, has_index: true })))
+fn is_shared_library(path: &Path) -> bool {
+    let bytes = Blob::open(path).unwrap_or_default();
+    ElfHeader::parse(&bytes).is_ok_and(|header| !header.is_relocatable())
 }
 
 fn sibling(file: &Path, name: &str) -> Option<PathBuf> {

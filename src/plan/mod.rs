@@ -1,10 +1,12 @@
 //! Makes the plan for a selection: turns the user's flags and libraries into typed arguments, and
 //! calls a back end for each target.
 
+mod host_archives;
 mod host_support;
+mod image_contents;
 mod reads;
 
-pub use host_support::HostProgram;
+pub use host_support::{Borrowing, HostProgram};
 
 use crate::args::Options;
 use crate::backend::nvptx::Cubin;
@@ -39,6 +41,8 @@ pub struct ImageGoal<'a> {
     pub kinds: BTreeSet<OffloadKind>,
     /// The images that it is linked from; `None` for one from `--override-image`.
     pub group: Option<&'a Group<'a>>,
+    /// `None` unless the image is for a CPU device, and leaves symbols for the program to define.
+    pub borrowing: Option<Borrowing>,
 }
 
 pub fn plan<'a>(
@@ -100,13 +104,15 @@ impl<'a> DevicePlan<'a> {
         let user_args = options.device_linker.for_triple(&group.target.triple);
         link.linker_args = reads::linker_args(graph, &user_args, &library_dirs, scheduler)?;
 
+        let mut borrowing = None;
         let planned = match backend {
             Backend::Amdgpu => backend::amdgpu::link(graph, link, llvm)?,
             Backend::Nvptx => backend::nvptx::link(graph, &link, toolchain)?,
             Backend::Spirv => backend::spirv::link(graph, &link, llvm)?,
             Backend::Sycl => backend::sycl::link(graph, &link, llvm)?,
             Backend::Cpu => {
-                let support = host.support_for(graph, &link, toolchain)?;
+                let support;
+                (support, borrowing) = host.support_for(graph, &link, toolchain, scheduler)?;
                 backend::cpu::link(graph, &link, support, llvm)?
             }
         };
@@ -121,6 +127,7 @@ impl<'a> DevicePlan<'a> {
             target: group.target.clone(),
             kinds: group.kinds.clone(),
             group: Some(group),
+            borrowing,
         });
         Ok(())
     }
@@ -134,7 +141,13 @@ impl<'a> DevicePlan<'a> {
         let name = format!("override{}.img", self.images.len());
         let image = self.graph.add_bytes(name, bytes, origin);
         let goal = self.graph.add_goal(target.to_string(), image);
-        self.images.push(ImageGoal { goal, target, kinds: [kind].into(), group: None });
+        self.images.push(ImageGoal {
+            goal,
+            target,
+            kinds: [kind].into(),
+            group: None,
+            borrowing: None,
+        });
         Ok(())
     }
 
