@@ -28,6 +28,8 @@ pub mod hip;
 mod host;
 mod node;
 mod rebuild;
+#[cfg(test)]
+mod tests;
 pub mod thin;
 mod unlinked;
 

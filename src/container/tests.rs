@@ -1,0 +1,191 @@
+//! Builds small containers by hand, and checks what the tree says of them and makes of them.
+
+use super::hip::{self, Compression};
+use super::{ContainerError, Data, Edit, HostObject, ImageLabel, Result, parse, rebuild};
+use crate::format::archive::NewMember;
+use crate::format::offload::{self, ImageKind, OffloadHeader};
+use crate::format::{amdgpu, bundle};
+use crate::sys::blob::Blob;
+use crate::sys::rope::Rope;
+use crate::sys::spool::Spool;
+use crate::target::Target;
+use object::{Architecture, BinaryFormat, Endianness, SectionFlags, SectionKind, elf, write};
+
+/// Each image is this text, so that its bytes show which one it is.
+fn image(arch: &str) -> Vec<u8> {
+    format!("code for {arch}").into_bytes()
+}
+
+fn offload_binaries(archs: &[&str]) -> Vec<u8> {
+    let mut binaries = Vec::new();
+    for arch in archs {
+        let strings = vec![("triple", amdgpu::TRIPLE.as_bytes()), ("arch", arch.as_bytes())];
+        let header =
+            OffloadHeader { version: 1, image_kind: ImageKind::Object, kind_number: 0, strings };
+        binaries.extend(header.wrap(&image(arch)));
+    }
+    binaries
+}
+
+fn bundle_of(archs: &[&str]) -> Vec<u8> {
+    let targets: Vec<_> = archs.iter().map(|arch| Target::new(amdgpu::TRIPLE, arch)).collect();
+    let images: Vec<_> = archs.iter().map(|arch| Blob::from(image(arch))).collect();
+    hip::bundle_for(targets.iter().zip(&images)).to_vec()
+}
+
+fn compressed(bundle: Vec<u8>) -> Vec<u8> {
+    Compression::default().compress(&bundle.into(), &Spool::in_memory()).unwrap().to_vec()
+}
+
+fn object(
+    name: &str,
+    sh_type: elf::SectionType,
+    sh_flags: elf::SectionFlags,
+    data: &[u8],
+) -> Vec<u8> {
+    let mut object =
+        write::Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+    let id = object.add_section(Vec::new(), name.into(), SectionKind::Other);
+    object.section_mut(id).flags = SectionFlags::Elf { sh_type, sh_flags };
+    object.append_section_data(id, data, 8);
+    object.write().unwrap()
+}
+
+fn unlinked_object(section: &str, archs: &[&str]) -> Vec<u8> {
+    object(section, offload::SECTION_TYPE, elf::SHF_EXCLUDE, &offload_binaries(archs))
+}
+
+fn finished_object(fat_binaries: &[u8]) -> Vec<u8> {
+    object(bundle::SECTION, elf::SHT_PROGBITS, elf::SHF_ALLOC, fat_binaries)
+}
+
+fn archive(members: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let mut headers = Vec::new();
+    let mut contents = Vec::new();
+    for (name, bytes) in members {
+        headers.push(NewMember {
+            name: name.as_bytes(),
+            size: bytes.len() as u64,
+            symbols: Vec::new(),
+        });
+        contents.push(Rope::from(bytes.clone()));
+    }
+    Rope::archive(&headers, contents.into_iter()).unwrap().to_vec()
+}
+
+/// `MEMBER:ARCH` or `ARCH` for each image, whose bytes must be those that it was built with.
+fn listing(file: &[u8]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for found in parse(Data::Borrowed(file)).unwrap().images() {
+        assert_eq!(found.data.bytes().unwrap(), image(&found.label.arch));
+        lines.push(match found.member {
+            Some(member) => format!("{member}:{}", found.label.arch),
+            None => found.label.arch,
+        });
+    }
+    lines
+}
+
+fn without(arch: &str, file: &[u8]) -> Result<Vec<u8>> {
+    let root = parse(Data::Borrowed(file))?;
+    let edit = |label: &ImageLabel| if label.arch == arch { Edit::Drop } else { Edit::Keep };
+    Ok(rebuild(&root, &edit, &Spool::in_memory())?.to_vec())
+}
+
+fn mixed_archive() -> Vec<u8> {
+    let inner = archive(&[("c.o", finished_object(&compressed(bundle_of(&["gfx90a", "gfx942"]))))]);
+    archive(&[
+        ("a.o", unlinked_object(offload::SECTION, &["gfx1100", "gfx90a"])),
+        ("notes", b"not an object".to_vec()),
+        ("inner.a", inner),
+        ("b.o", finished_object(&bundle_of(&["gfx90a", "gfx803"]))),
+    ])
+}
+
+#[test]
+fn images_come_in_stored_order_with_their_innermost_member() {
+    let expected =
+        ["a.o:gfx1100", "a.o:gfx90a", "c.o:gfx90a", "c.o:gfx942", "b.o:gfx90a", "b.o:gfx803"];
+    assert_eq!(listing(&mixed_archive()), expected);
+}
+
+#[test]
+fn an_uncompressed_image_is_not_copied() {
+    let file = archive(&[("a.o", unlinked_object(offload::SECTION, &["gfx90a"]))]);
+    let images = parse(Data::Borrowed(&file)).unwrap().images();
+
+    assert!(file.as_ptr_range().contains(&images[0].data.bytes().unwrap().as_ptr()));
+}
+
+#[test]
+fn the_link_and_the_tree_agree_on_a_renamed_section() {
+    let file = unlinked_object(".renamed", &["gfx90a"]);
+    let for_link = HostObject::parse(&file.clone().into()).unwrap().unlinked_images().unwrap();
+
+    assert_eq!(*for_link[0].bytes, image("gfx90a"));
+    assert_eq!(listing(&file), ["gfx90a"]);
+}
+
+#[test]
+fn the_link_does_not_look_into_finished_fat_binaries() {
+    let file = finished_object(b"damaged");
+
+    assert!(!HostObject::parse(&file.clone().into()).unwrap().concerns_devices());
+    assert!(parse(Data::Borrowed(&file)).is_err());
+}
+
+#[test]
+fn an_error_names_each_member_on_the_way() {
+    let file = archive(&[("inner.a", archive(&[("bad.o", finished_object(b"\0\0damaged"))]))]);
+    let error = parse(Data::Borrowed(&file)).err().unwrap();
+
+    assert!(matches!(error, ContainerError::Malformed(_)));
+    assert_eq!(
+        error.to_string(),
+        "member inner.a: member bad.o: no known fat binary starts at offset 2"
+    );
+}
+
+#[test]
+fn a_wrong_hash_shows_only_when_an_image_is_read() {
+    const HASH_OFFSET: usize = 16;
+    let mut file = compressed(bundle_of(&["gfx90a"]));
+    file[HASH_OFFSET] ^= 1;
+
+    let images = parse(Data::Borrowed(&file)).unwrap().images();
+    let error = images[0].data.bytes().unwrap_err();
+    assert!(error.to_string().contains("does not have the hash"), "{error}");
+}
+
+#[test]
+fn keeping_everything_changes_no_byte() {
+    let file = mixed_archive();
+    assert_eq!(without("gfx1030", &file).unwrap(), file);
+}
+
+#[test]
+fn an_image_is_dropped_from_every_kind_of_container() {
+    let pruned = without("gfx90a", &mixed_archive()).unwrap();
+    assert_eq!(listing(&pruned), ["a.o:gfx1100", "c.o:gfx942", "b.o:gfx803"]);
+}
+
+#[test]
+fn bundles_keep_their_offsets_and_the_last_one_shrinks() {
+    let mut file = bundle_of(&["gfx90a", "gfx942"]);
+    let second_offset = file.len().next_multiple_of(4096);
+    file.resize(second_offset, 0);
+    file.extend(bundle_of(&["gfx90a", "gfx803"]));
+
+    let pruned = without("gfx90a", &file).unwrap();
+    assert_eq!(listing(&pruned), ["gfx942", "gfx803"]);
+    assert_eq!(pruned[second_offset..], bundle_of(&["gfx803"]));
+}
+
+#[test]
+fn registered_offload_binaries_are_not_rewritten() {
+    let binaries = offload_binaries(&["gfx90a", "gfx942"]);
+    let file = object(offload::SECTION, offload::SECTION_TYPE, elf::SHF_ALLOC, &binaries);
+
+    let error = without("gfx90a", &file).unwrap_err();
+    assert!(error.to_string().contains("points at each image"), "{error}");
+}
