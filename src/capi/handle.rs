@@ -37,10 +37,19 @@ impl Status {
             c"the relocatable code could not be linked",
             c"internal error, or hipFatbinGet was called without hipFatbinSize",
         ];
-        usize::try_from(number)
-            .ok()
-            .and_then(|index| TEXTS.get(index))
-            .unwrap_or(&c"unknown result code")
+        match usize::try_from(number) {
+            Ok(index) if index < TEXTS.len() => TEXTS[index],
+            _ => c"unknown result code",
+        }
+    }
+
+    fn of(error: &Error) -> Self {
+        match error {
+            Error::Malformed(_) => Self::InvalidFatbin,
+            Error::Unsupported(_) => Self::UnsupportedAction,
+            Error::ArchMismatch { .. } => Self::ArchMismatch,
+            Error::MissingTool(_) | Error::ToolFailed { .. } | Error::Io(_) => Self::LinkFailed,
+        }
     }
 }
 
@@ -51,7 +60,9 @@ pub struct Handle {
     tools: Tools,
     /// Linked only when the size is asked for, so that objects may refer to later ones.
     relocatable: BTreeMap<Arch, Vec<Vec<u8>>>,
+    /// The fat binary, from `hipFatbinSize` until the next change.
     built: Option<Vec<u8>>,
+    /// What `hipFatbinGetErrorLog` returns.
     log: CString,
 }
 
@@ -60,7 +71,7 @@ impl Handle {
         match option.to_bytes() {
             b"-compress" | b"-compress=true" | b"-compress-all" => self.compress = true,
             b"-compress=false" => self.compress = false,
-            // nvFatbin's, and true of every bundle or without meaning in one.
+            // These options of nvFatbin's make no difference to a HIP bundle.
             b"-64" | b"-g" | b"-host=linux" => {}
             other => {
                 let directory =
@@ -72,47 +83,37 @@ impl Handle {
     }
 
     pub fn add_code_object(&mut self, code: &[u8], arch: &CStr) -> Result<(), Status> {
-        self.change(|this| this.bundle.add_code_object(code, &arch.to_string_lossy()).map(drop))
+        self.change_bundle(|bundle| bundle.add_code_object(code, &arch.to_string_lossy()))
     }
 
     pub fn add_spirv(&mut self, module: &[u8]) -> Result<(), Status> {
-        self.change(|this| this.bundle.add_spirv(module).map(drop))
+        self.change_bundle(|bundle| bundle.add_spirv(module))
     }
 
     pub fn merge(&mut self, other: &[u8]) -> Result<(), Status> {
-        self.change(|this| this.bundle.merge(other).map(drop))
+        self.change_bundle(|bundle| bundle.merge(other))
     }
 
     /// Takes amdgcn code, bare or embedded in a host object.
     pub fn add_relocatable(&mut self, code: &[u8]) -> Result<(), Status> {
-        self.change(|this| {
-            let mut found = Vec::new();
-            for image in fatbin::read(code)?
-                .iter()
-                .filter(|image| image.target().triple.family() == Some(Family::Amdgpu))
-            {
-                relocatable_arch(image.bytes()?)?;
-                found.push((image.target().arch, image.bytes()?.to_vec()));
-            }
-            if found.is_empty() {
-                return Err(Error::Unsupported(
-                    "this holds no relocatable code for an AMD GPU".into(),
-                ));
-            }
-            found
-                .into_iter()
-                .for_each(|(arch, bytes)| this.relocatable.entry(arch).or_default().push(bytes));
-            Ok(())
-        })
+        for object in self.record(relocatable_objects(code))? {
+            self.relocatable.entry(object.arch).or_default().push(object.bytes);
+        }
+        self.built = None;
+        Ok(())
     }
 
     pub fn remove(&mut self, arch: &CStr) -> Result<(), Status> {
         if arch.is_empty() {
             return Err(Status::EmptyInput);
         }
-        let (arch, waiting) = (arch.to_string_lossy(), self.relocatable.len());
-        self.relocatable.retain(|own, _| !names(&Arch::new(&arch), own));
-        if self.bundle.remove(&arch) == 0 && self.relocatable.len() == waiting {
+        let id = arch.to_string_lossy();
+        let arch = Arch::new(&id);
+
+        let relocatable_before = self.relocatable.len();
+        self.relocatable.retain(|own, _| !names(&arch, own));
+        let removed_images = self.bundle.remove(&id);
+        if removed_images == 0 && self.relocatable.len() == relocatable_before {
             return Err(Status::NotFound);
         }
         self.built = None;
@@ -138,35 +139,81 @@ impl Handle {
 
     fn link_and_bundle(&self) -> Result<Vec<u8>, Error> {
         let mut bundle = self.bundle.clone();
-        let is_part_of_another = |arch: &Arch| {
-            self.relocatable.keys().any(|other| other != arch && arch.is_compatible_with(other))
-        };
-        for arch in self.relocatable.keys().filter(|arch| !is_part_of_another(arch)) {
-            let serving = self.relocatable.iter().filter(|(own, _)| own.is_compatible_with(arch));
-            let objects: Vec<&[u8]> =
-                serving.flat_map(|(_, objects)| objects).map(Vec::as_slice).collect();
-            bundle
-                .add_code_object(&self.tools.link_code_object(&objects, &arch.to_string())?, "")?;
+        for arch in self.relocatable.keys() {
+            if !self.joins_another_link(arch) {
+                bundle.add_code_object(&self.link(arch)?, "")?;
+            }
         }
+
         if self.compress {
             bundle.compress(DEFAULT_LEVEL);
         }
         bundle.to_bytes()
     }
 
-    fn change(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Status> {
-        let result = work(self).inspect(|()| self.built = None);
-        self.record(result)
+    /// Code for `gfx90a` is linked into the image for `gfx90a:xnack+`, if there is one, and then
+    /// gets no image of its own.
+    fn joins_another_link(&self, arch: &Arch) -> bool {
+        self.relocatable.keys().any(|other| other != arch && arch.is_compatible_with(other))
     }
 
-    fn record<T>(&mut self, result: Result<T, Error>) -> Result<T, Status> {
-        let text = result.as_ref().err().map(|error| error.to_string().replace('\0', " "));
-        self.log = CString::new(text.unwrap_or_default()).unwrap_or_default();
-        result.map_err(|error| match error {
-            Error::Malformed(_) => Status::InvalidFatbin,
-            Error::Unsupported(_) => Status::UnsupportedAction,
-            Error::ArchMismatch { .. } => Status::ArchMismatch,
-            Error::MissingTool(_) | Error::ToolFailed { .. } | Error::Io(_) => Status::LinkFailed,
-        })
+    /// Links all the relocatable code that is compatible with `arch`.
+    fn link(&self, arch: &Arch) -> Result<Vec<u8>, Error> {
+        let mut inputs = Vec::new();
+        for (own, objects) in &self.relocatable {
+            if own.is_compatible_with(arch) {
+                inputs.extend(objects.iter().map(Vec::as_slice));
+            }
+        }
+        self.tools.link_code_object(&inputs, &arch.to_string())
     }
+
+    fn change_bundle(
+        &mut self,
+        change: impl FnOnce(&mut Bundle) -> Result<&mut Bundle, Error>,
+    ) -> Result<(), Status> {
+        let result = change(&mut self.bundle).map(|_| ());
+        self.record(result)?;
+        self.built = None;
+        Ok(())
+    }
+
+    /// Puts an error's text into the log, or clears the log after a success.
+    fn record<T>(&mut self, result: Result<T, Error>) -> Result<T, Status> {
+        match result {
+            Ok(value) => {
+                self.log = CString::default();
+                Ok(value)
+            }
+            Err(error) => {
+                self.log = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
+                Err(Status::of(&error))
+            }
+        }
+    }
+}
+
+struct RelocatableObject {
+    arch: Arch,
+    bytes: Vec<u8>,
+}
+
+/// Copies the amdgcn images out of `code`, because the caller may free it.
+fn relocatable_objects(code: &[u8]) -> Result<Vec<RelocatableObject>, Error> {
+    let mut objects = Vec::new();
+    for image in fatbin::read(code)? {
+        let target = image.target();
+        if target.triple.family() != Some(Family::Amdgpu) {
+            continue;
+        }
+
+        // A code object that is linked already is refused now, and not by the linker later.
+        relocatable_arch(image.bytes()?)?;
+        objects.push(RelocatableObject { arch: target.arch, bytes: image.bytes()?.to_vec() });
+    }
+
+    if objects.is_empty() {
+        return Err(Error::Unsupported("this holds no relocatable code for an AMD GPU".into()));
+    }
+    Ok(objects)
 }

@@ -10,34 +10,46 @@ use handle::{Handle, Status};
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-const VERSION: (c_uint, c_uint) = (1, 0);
+const MAJOR_VERSION: c_uint = 1;
+const MINOR_VERSION: c_uint = 0;
 
 /// No panic may cross into C.
 fn guarded(work: impl FnOnce() -> Result<(), Status>) -> Status {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or(Err(Status::Internal))
-        .err()
-        .unwrap_or(Status::Success)
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => Status::Success,
+        Ok(Err(status)) => status,
+        Err(_panic) => Status::Internal,
+    }
 }
 
 unsafe fn with_handle(
     handle: *mut Handle,
     work: impl FnOnce(&mut Handle) -> Result<(), Status>,
 ) -> Status {
-    guarded(|| work(unsafe { handle.as_mut() }.ok_or(Status::NullPointer)?))
-}
-
-unsafe fn bytes<'a>(code: *const c_void, size: usize) -> Result<&'a [u8], Status> {
-    match size {
-        _ if code.is_null() => Err(Status::NullPointer),
-        0 => Err(Status::EmptyInput),
-        _ if size > isize::MAX as usize => Err(Status::InvalidFatbin),
-        _ => Ok(unsafe { std::slice::from_raw_parts(code.cast(), size) }),
+    match unsafe { handle.as_mut() } {
+        Some(handle) => guarded(|| work(handle)),
+        None => Status::NullPointer,
     }
 }
 
-unsafe fn text<'a>(text: *const c_char) -> Option<&'a CStr> {
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+unsafe fn bytes<'a>(code: *const c_void, size: usize) -> Result<&'a [u8], Status> {
+    if code.is_null() {
+        return Err(Status::NullPointer);
+    }
+    if size == 0 {
+        return Err(Status::EmptyInput);
+    }
+    if size > isize::MAX as usize {
+        return Err(Status::InvalidFatbin);
+    }
+    Ok(unsafe { std::slice::from_raw_parts(code.cast(), size) })
+}
+
+unsafe fn text<'a>(text: *const c_char) -> Result<&'a CStr, Status> {
+    if text.is_null() {
+        return Err(Status::NullPointer);
+    }
+    Ok(unsafe { CStr::from_ptr(text) })
 }
 
 #[unsafe(no_mangle)]
@@ -51,9 +63,10 @@ unsafe extern "C" fn hipFatbinCreate(
             return Err(Status::NullPointer);
         }
         unsafe { handle.write(std::ptr::null_mut()) };
+
         let mut new = Handle::default();
         for index in 0..count {
-            new.apply(unsafe { text(*options.add(index)) }.ok_or(Status::NullPointer)?)?;
+            new.apply(unsafe { text(*options.add(index)) }?)?;
         }
         unsafe { handle.write(Box::into_raw(new.into())) };
         Ok(())
@@ -63,9 +76,13 @@ unsafe extern "C" fn hipFatbinCreate(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipFatbinDestroy(handle: *mut *mut Handle) -> Status {
     guarded(|| {
-        let slot =
-            unsafe { handle.as_mut() }.filter(|slot| !slot.is_null()).ok_or(Status::NullPointer)?;
-        drop(unsafe { Box::from_raw(std::mem::replace(slot, std::ptr::null_mut())) });
+        let slot = unsafe { handle.as_mut() }.ok_or(Status::NullPointer)?;
+        if slot.is_null() {
+            return Err(Status::NullPointer);
+        }
+
+        drop(unsafe { Box::from_raw(*slot) });
+        *slot = std::ptr::null_mut();
         Ok(())
     })
 }
@@ -78,11 +95,7 @@ unsafe extern "C" fn hipFatbinAddCubin(
     arch: *const c_char,
     _identifier: *const c_char,
 ) -> Status {
-    unsafe {
-        with_handle(handle, |handle| {
-            handle.add_code_object(bytes(code, size)?, text(arch).ok_or(Status::NullPointer)?)
-        })
-    }
+    unsafe { with_handle(handle, |handle| handle.add_code_object(bytes(code, size)?, text(arch)?)) }
 }
 
 #[unsafe(no_mangle)]
@@ -120,26 +133,29 @@ unsafe extern "C" fn hipFatbinRemoveArch(handle: *mut Handle, arch: *const c_cha
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipFatbinSize(handle: *mut Handle, size: *mut usize) -> Status {
-    let measure = |handle: &mut Handle| {
-        if size.is_null() {
-            return Err(Status::NullPointer);
-        }
-        handle.build().map(|built| unsafe { size.write(built.len()) })
-    };
-    unsafe { with_handle(handle, measure) }
+    if size.is_null() {
+        return Status::NullPointer;
+    }
+    unsafe {
+        with_handle(handle, |handle| {
+            size.write(handle.build()?.len());
+            Ok(())
+        })
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipFatbinGet(handle: *mut Handle, buffer: *mut c_void) -> Status {
-    let copy = |handle: &mut Handle| {
-        if buffer.is_null() {
-            return Err(Status::NullPointer);
-        }
-        handle.built().map(|built| unsafe {
-            buffer.copy_from_nonoverlapping(built.as_ptr().cast(), built.len())
+    if buffer.is_null() {
+        return Status::NullPointer;
+    }
+    unsafe {
+        with_handle(handle, |handle| {
+            let built = handle.built()?;
+            buffer.copy_from_nonoverlapping(built.as_ptr().cast(), built.len());
+            Ok(())
         })
-    };
-    unsafe { with_handle(handle, copy) }
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -147,7 +163,10 @@ unsafe extern "C" fn hipFatbinVersion(major: *mut c_uint, minor: *mut c_uint) ->
     if major.is_null() || minor.is_null() {
         return Status::NullPointer;
     }
-    unsafe { (major.write(VERSION.0), minor.write(VERSION.1)) };
+    unsafe {
+        major.write(MAJOR_VERSION);
+        minor.write(MINOR_VERSION);
+    }
     Status::Success
 }
 
@@ -159,5 +178,8 @@ extern "C" fn hipFatbinGetErrorString(result: c_int) -> *const c_char {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipFatbinGetErrorLog(handle: *const Handle) -> *const c_char {
-    unsafe { handle.as_ref() }.map_or(c"", Handle::log).as_ptr()
+    match unsafe { handle.as_ref() } {
+        Some(handle) => handle.log().as_ptr(),
+        None => c"".as_ptr(),
+    }
 }

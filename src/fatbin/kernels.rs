@@ -43,36 +43,57 @@ impl Kernel {
 }
 
 pub(super) fn list(image: &[u8], format: Format) -> Result<Vec<Kernel>> {
+    if format == Format::Elf && elf::ElfHeader::parse(image)?.machine == object::elf::EM_AMDGPU {
+        return amd_kernels(image);
+    }
+
     let names = match format {
-        Format::Elf if elf::ElfHeader::parse(image)?.machine == object::elf::EM_AMDGPU => {
-            let kernel = |amdgpu::KernelMetadata { name, sgprs, vgprs, agprs, lds, scratch }| {
-                Kernel { name, resources: Some(Resources { sgprs, vgprs, agprs, lds, scratch }) }
-            };
-            return Ok(amdgpu::Metadata::parse(image)?.kernels.into_iter().map(kernel).collect());
-        }
         Format::Elf => target_regions(image)?,
-        Format::Bitcode => match Bitcode::parse(image)?.device_module()?.kernels {
-            marked if marked.is_empty() => target_regions(image)?,
-            marked => marked,
-        },
+        Format::Bitcode => bitcode_kernels(image)?,
         Format::Spirv => spirv::SpirvModule::parse(image)?.kernels,
         Format::Cubin => nvidia::cubin_kernels(&object::File::parse(image)?)?,
-        Format::Ptx => {
-            let entries = image.split_str(".entry ").skip(1);
-            entries.filter_map(|rest| rest.split(|byte| b"( \n".contains(byte)).next()).collect()
-        }
+        Format::Ptx => ptx_entries(image),
         Format::Unknown => Vec::new(),
     };
-    Ok(names
-        .into_iter()
-        .map(|name| Kernel { name: name.to_str_lossy().into(), resources: None })
-        .collect())
+    let kernels =
+        names.iter().map(|name| Kernel { name: name.to_str_lossy().into(), resources: None });
+    Ok(kernels.collect())
+}
+
+fn amd_kernels(code_object: &[u8]) -> Result<Vec<Kernel>> {
+    let mut kernels = Vec::new();
+    for metadata in amdgpu::Metadata::parse(code_object)?.kernels {
+        let amdgpu::KernelMetadata { name, sgprs, vgprs, agprs, lds, scratch } = metadata;
+        let resources = Resources { sgprs, vgprs, agprs, lds, scratch };
+        kernels.push(Kernel { name, resources: Some(resources) });
+    }
+    Ok(kernels)
+}
+
+/// A GPU's kernels have a calling convention of their own, but a CPU's do not.
+fn bitcode_kernels(bitcode: &[u8]) -> Result<Vec<&[u8]>> {
+    let kernels = Bitcode::parse(bitcode)?.device_module()?.kernels;
+    if kernels.is_empty() { target_regions(bitcode) } else { Ok(kernels) }
+}
+
+/// PTX declares a kernel as `.entry NAME(PARAMETERS)`.
+fn ptx_entries(ptx: &[u8]) -> Vec<&[u8]> {
+    let mut names = Vec::new();
+    for rest in ptx.split_str(".entry ").skip(1) {
+        let end = rest.find_byteset("( \n").unwrap_or(rest.len());
+        names.push(&rest[..end]);
+    }
+    names
 }
 
 /// On a CPU only its name tells a kernel from another function.
 fn target_regions(image: &[u8]) -> Result<Vec<&[u8]>> {
-    let symbols = symbols::read(image)?.unwrap_or_default().into_iter();
-    let regions = symbols
-        .filter(|s| s.is_function && s.binding.defines() && s.name.starts_with(OPENMP_PREFIX));
-    Ok(regions.map(|symbol| symbol.name).collect())
+    let mut names = Vec::new();
+    for symbol in symbols::read(image)?.unwrap_or_default() {
+        if symbol.is_function && symbol.binding.defines() && symbol.name.starts_with(OPENMP_PREFIX)
+        {
+            names.push(symbol.name);
+        }
+    }
+    Ok(names)
 }
