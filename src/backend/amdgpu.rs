@@ -65,8 +65,7 @@ pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<Planne
 }
 
 pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {
-    let Ok(lld) = llvm.tool("ld.lld") else { return Vec::new() };
-    Vec::from_iter(llvm.library_directory(&lld, &target.triple))
+    llvm.library_dirs("ld.lld", &target.triple)
 }
 
 fn link_with_lld(
@@ -110,6 +109,7 @@ fn link_with_clang(
     llvm: &Llvm,
 ) -> Result<ArtifactId> {
     let mut driver = clang::driver(link, llvm)?;
+    clang::point_at_tool(&mut driver, &llvm.tool("ld.lld")?);
     if !link.target.arch.is_generic() {
         driver.text(format!("-mcpu={}", link.target.arch));
     }

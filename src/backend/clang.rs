@@ -4,7 +4,8 @@
 use super::DeviceLink;
 use crate::graph::{Arg, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::joined;
-use crate::toolchain::{Llvm, MissingTool};
+use crate::toolchain::{Clang, Llvm, MissingTool};
+use std::path::Path;
 
 /// Clang, with the arguments that every target needs. The back end adds its own.
 pub fn driver(link: &DeviceLink, llvm: &Llvm) -> Result<ToolRun, MissingTool> {
@@ -18,6 +19,17 @@ pub fn driver(link: &DeviceLink, llvm: &Llvm) -> Result<ToolRun, MissingTool> {
     clang.text(joined(&link.settings.host_output, report_suffix));
     clang.text(format!("--target={}", triple.text()));
     Ok(clang)
+}
+
+/// Has clang run `tool` if that is of another installation. Clang would take the first on `PATH`,
+/// however old.
+pub fn point_at_tool(clang: &mut ToolRun, tool: &Path) {
+    let home = |program| Clang::at(program).map(|llvm| llvm.directory);
+    if let Some(directory) = home(tool)
+        && home(&clang.program).as_ref() != Some(&directory)
+    {
+        clang.arg(Arg::SearchDir { prefix: "-B", directory });
+    }
 }
 
 /// Adds the action. `linker_args` go to the linker, and the user's clang flags come last.

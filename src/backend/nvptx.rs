@@ -54,13 +54,8 @@ pub fn add_fatbinary(plan: &mut Plan, cubins: &[Cubin], cuda: &Cuda) -> Result<A
 }
 
 pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {
-    let Ok(wrapper) = llvm.tool(LTO_WRAPPER) else { return Vec::new() };
-    let mut directories = Vec::from_iter(llvm.library_directory(&wrapper, &target.triple));
-    if let Ok(real) = wrapper.canonicalize()
-        && let Some(prefix) = real.ancestors().nth(2)
-    {
-        directories.push(prefix.join("lib"));
-    }
+    let mut directories = llvm.library_dirs(LTO_WRAPPER, &target.triple);
+    directories.extend(llvm.library_owners(LTO_WRAPPER).first().map(|owner| owner.lib_dir()));
     directories
 }
 

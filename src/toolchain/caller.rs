@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// One installation of LLVM.
+#[derive(Clone)]
 pub struct Clang {
     /// Its `bin` directory.
     pub directory: PathBuf,
@@ -39,6 +40,22 @@ impl Clang {
 
     pub fn in_directory(directory: &Path) -> Self {
         Self { directory: directory.into(), major: resource_version(directory) }
+    }
+
+    pub fn lib_dir(&self) -> PathBuf {
+        self.directory.with_file_name("lib")
+    }
+
+    /// Where clang keeps its headers and compiler-rt. Fedora and Gentoo move that out of LLVM's
+    /// prefix, to `/usr/lib/clang`.
+    pub fn resource_dir(&self) -> Option<PathBuf> {
+        let mut libs = vec![self.lib_dir(), self.directory.with_file_name("lib64")];
+        if self.directory.starts_with("/usr") {
+            libs.push("/usr/lib".into());
+        }
+
+        let name = format!("clang/{}", self.major?);
+        libs.iter().map(|lib| lib.join(&name)).find(|directory| directory.is_dir())
     }
 }
 

@@ -57,16 +57,26 @@ impl<'a> Llvm<'a> {
         search.first(format!("It is usually in the package {package}"))
     }
 
-    /// Where clang has the device linker `tool` look for the libraries of `triple`.
-    pub fn library_directory(&self, tool: &Path, triple: &Triple) -> Option<PathBuf> {
-        let beside_caller = self.caller.as_ref().map(|clang| clang.directory.clone());
-        for bin in beside_caller.into_iter().chain(real_directory(tool)) {
-            let directory = bin.with_file_name("lib").join(triple.text());
-            if directory.is_dir() {
-                return Some(directory);
-            }
-        }
-        None
+    /// The installations whose libraries the device linker `tool` is given, best first. The
+    /// caller's leads, because what it has installed decides which libraries it names.
+    pub fn library_owners(&self, tool: &str) -> Vec<Clang> {
+        let of_tool = self.tool(tool).ok().and_then(|path| Clang::at(&path));
+        self.caller.iter().cloned().chain(of_tool).collect()
+    }
+
+    /// Where clang has the device linker `tool` look for the libraries of `triple`: in `lib/TRIPLE`
+    /// for the language runtimes, then in the resource directory for compiler-rt.
+    pub fn library_dirs(&self, tool: &str, triple: &Triple) -> Vec<PathBuf> {
+        let owners = self.library_owners(tool);
+        let for_triple = |lib: PathBuf| {
+            let mut spellings = [triple.text(), triple.canonical()].into_iter();
+            spellings.find(|name| lib.join(name).is_dir()).map(|name| lib.join(name))
+        };
+
+        let runtimes = owners.iter().map(Clang::lib_dir).find_map(for_triple);
+        let mut resource_dirs = owners.iter().filter_map(Clang::resource_dir);
+        let compiler_rt = resource_dirs.find_map(|directory| for_triple(directory.join("lib")));
+        runtimes.into_iter().chain(compiler_rt).collect()
     }
 
     /// The `bin` directory of every LLVM that can be found, best first.
