@@ -16,7 +16,7 @@ pub mod sycl;
 pub use flags::{CompilerFlags, reads_of_llvm_option};
 pub use link::{DeviceInput, DeviceLink, LinkSettings, LinkerArgs};
 
-use crate::graph::ArtifactId;
+use crate::graph::{Arg, ArtifactId};
 use crate::sys::diagnostic::Diagnostic;
 use crate::target::{Family, OffloadKind, Target};
 use crate::toolchain::Toolchain;
@@ -44,6 +44,8 @@ pub struct PlannedImage {
 pub struct LibraryDirs {
     pub first: Vec<PathBuf>,
     pub last: Vec<PathBuf>,
+    /// The linker passes over shared libraries.
+    pub is_static_only: bool,
 }
 
 impl Backend {
@@ -65,14 +67,20 @@ impl Backend {
         match self {
             Self::Amdgpu => LibraryDirs {
                 first: amdgpu::library_dirs(target, &toolchain.llvm),
-                last: Vec::new(),
+                ..LibraryDirs::default()
             },
-            Self::Nvptx => LibraryDirs {
-                first: Vec::new(),
-                last: nvptx::library_dirs(target, &toolchain.llvm),
-            },
-            Self::Cpu | Self::Spirv | Self::Sycl => LibraryDirs::default(),
+            Self::Nvptx => nvptx::library_dirs(target, &toolchain.llvm),
+            Self::Spirv => LibraryDirs { is_static_only: true, ..LibraryDirs::default() },
+            Self::Cpu | Self::Sycl => LibraryDirs::default(),
         }
+    }
+}
+
+impl LibraryDirs {
+    /// `args`, with a `-L` for each directory where it belongs.
+    fn around(self, args: Vec<Arg>) -> Vec<Arg> {
+        let first = self.first.into_iter().map(Arg::library_dir);
+        first.chain(args).chain(self.last.into_iter().map(Arg::library_dir)).collect()
     }
 }
 

@@ -1,13 +1,13 @@
 //! NVIDIA GPUs: `nvlink` for cubins, and LLVM's `clang-nvlink-wrapper` around it wherever there is
 //! bitcode. The latter's command is that of `NVPTX::Linker::ConstructJob` in clang 22's driver.
 
-use super::{DeviceLink, PlannedImage, clang};
+use super::{DeviceLink, LibraryDirs, PlannedImage, clang};
 use crate::format::Magic;
 use crate::format::bitcode::Bitcode;
 use crate::graph::{Arg, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::command::ResponseStyle;
 use crate::target::Target;
-use crate::toolchain::{Cuda, Llvm, Toolchain};
+use crate::toolchain::{Clang, Cuda, Llvm, Toolchain};
 use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
 
@@ -53,10 +53,17 @@ pub fn add_fatbinary(plan: &mut Plan, cubins: &[Cubin], cuda: &Cuda) -> Result<A
     Ok(plan.add_run(fatbinary, Reads::only_arguments(), "fatbin".into()))
 }
 
-pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {
-    let mut directories = llvm.library_dirs(LTO_WRAPPER, &target.triple);
-    directories.extend(llvm.library_owners(LTO_WRAPPER).first().map(|owner| owner.lib_dir()));
-    directories
+pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> LibraryDirs {
+    let mut first = llvm.environment().directories_in("LIBRARY_PATH");
+    for directory in &mut first {
+        if directory.as_os_str().is_empty() {
+            directory.push(".");
+        }
+    }
+    first.extend(llvm.library_dirs(LTO_WRAPPER, &target.triple));
+
+    let last = Vec::from_iter(llvm.library_owners(LTO_WRAPPER).first().map(Clang::lib_dir));
+    LibraryDirs { first, last, is_static_only: true }
 }
 
 fn needs_lto(link: &DeviceLink) -> bool {
@@ -97,7 +104,7 @@ fn link_with_lto(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> R
     wrapper.texts(["-arch", &arch]);
     point_at_cuda(&mut wrapper, cuda);
     wrapper.args(lto_inputs(plan, link));
-    wrapper.args(library_dirs(&link.target, &toolchain.llvm).into_iter().map(Arg::library_dir));
+    wrapper.args(library_dirs(&link.target, &toolchain.llvm).around(Vec::new()));
     wrapper.texts(link.flags.lto_args(&arch));
     if let Some(version) = ptx_version(link) {
         wrapper.text(format!("--plugin-opt=-mattr=+ptx{version}"));

@@ -4,6 +4,7 @@
 mod host_archives;
 mod host_support;
 mod image_contents;
+mod libraries;
 mod reads;
 
 pub use host_support::{Borrowing, HostProgram};
@@ -66,7 +67,7 @@ pub fn plan<'a>(
     for group in &selection.groups {
         let inputs = device_inputs(group, host.inputs, options)?;
         let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
-        link.flags = compiler_flags(&group.target, options);
+        link.flags = compiler_flags(&link, options);
         // Two triples of one processor would otherwise share their files.
         while !used_names.insert(link.name.clone()) {
             link.name.push('_');
@@ -101,7 +102,10 @@ impl<'a> DevicePlan<'a> {
         if backend == Backend::Cpu {
             library_dirs.last.extend(host.line.search_dirs.iter().cloned());
         }
-        let user_args = options.device_linker.for_triple(&group.target.triple);
+        let mut user_args = options.device_linker.for_triple(&group.target.triple);
+        if matches!(backend, Backend::Nvptx) {
+            user_args = libraries::add_to_inputs(&mut link, &user_args, &library_dirs, scheduler)?;
+        }
         link.linker_args = reads::linker_args(graph, &user_args, &library_dirs, scheduler)?;
 
         let mut borrowing = None;
@@ -188,9 +192,9 @@ fn device_inputs(group: &Group, inputs: &Inputs, options: &Options) -> Result<Ve
     Ok(device_inputs)
 }
 
-fn compiler_flags(target: &Target, options: &Options) -> CompilerFlags {
+fn compiler_flags(link: &DeviceLink, options: &Options) -> CompilerFlags {
     let mut given = options.legacy_flags.clone();
-    given.extend(options.device_compiler.for_triple(&target.triple));
+    given.extend(options.device_compiler.for_triple(&link.target.triple));
 
     let mut flags = CompilerFlags::parse(given);
     flags.ptxas_args = [options.ptxas_args.clone(), flags.ptxas_args].concat();

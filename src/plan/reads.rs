@@ -77,12 +77,15 @@ pub fn file_arg(plan: &mut Plan, prefix: &OsStr, path: &Path) -> Arg {
 }
 
 /// The files that a linker finds for `user_args`.
-fn find_inputs(
+pub fn find_inputs(
     user_args: &[OsString],
     library_dirs: &LibraryDirs,
     scheduler: &Scheduler,
 ) -> Result<Inputs> {
     let mut args: Vec<OsString> = library_dirs.first.iter().map(|dir| joined("-L", dir)).collect();
+    if library_dirs.is_static_only {
+        args.push("-Bstatic".into());
+    }
     args.extend(user_args.iter().cloned());
     args.extend(library_dirs.last.iter().map(|dir| joined("-L", dir)));
     Inputs::find(&CommandLine::parse(args, Syntax::Gnu), None, scheduler)
@@ -184,8 +187,8 @@ mod tests {
         let [toolchains, users] = directories.each_ref().map(|dir| dir.path().to_owned());
         let args = ["-L", users.to_str().unwrap(), "-lk"];
 
-        let searched_first = LibraryDirs { first: vec![toolchains.clone()], last: Vec::new() };
-        let searched_last = LibraryDirs { first: Vec::new(), last: vec![toolchains.clone()] };
+        let searched_first = LibraryDirs { first: vec![toolchains.clone()], ..Default::default() };
+        let searched_last = LibraryDirs { last: vec![toolchains.clone()], ..Default::default() };
 
         let reads = typed(&args, &searched_first).reads;
         assert_eq!(reads, Reads::files(vec![toolchains.join("libk.a")]));
