@@ -4,10 +4,11 @@ use crate::graph::Reads;
 use crate::sys::{joined, path_from};
 use bstr::ByteSlice;
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 
 /// Flags that change nothing in the command that clang gives a device linker.
 const WITHOUT_EFFECT: &[&str] =
-    &["-fno-lto", "-v", "-w", "-nogpulib", "--no-offloadlib", "-save-temps", "-Qunused-arguments"];
+    &["-w", "-nogpulib", "--no-offloadlib", "-save-temps", "-Qunused-arguments"];
 const PREFIXES_WITHOUT_EFFECT: &[&str] = &[
     "--cuda-path=",
     "--rocm-path=",
@@ -38,6 +39,9 @@ pub struct CompilerFlags {
     pub unknown: Vec<OsString>,
     pub opt_level: Option<u8>,
     pub debug: bool,
+    pub verbose: bool,
+    /// The user asked for LTO. Bitcode gets it in any case.
+    pub lto: bool,
     pub thin_lto: bool,
     pub lto_partitions: Option<u32>,
     pub use_spirv_backend: Option<bool>,
@@ -79,9 +83,13 @@ impl CompilerFlags {
             "-O3" | "-Ofast" => self.opt_level = Some(3),
             "-g" | "-g2" | "-g3" | "-ggdb" | "-ggdb2" | "-ggdb3" => self.debug = true,
             "-gdwarf-4" | "-gdwarf-5" => self.debug = true,
-            "-g0" | "-g1" | "-gline-tables-only" | "-gline-directives-only" => self.debug = false,
-            "-flto" | "-flto=full" => self.thin_lto = false,
-            "-flto=thin" => self.thin_lto = true,
+            "-g1" | "-gline-tables-only" => self.debug = true,
+            "-g0" | "-gline-directives-only" => self.debug = false,
+            "-v" => self.verbose = true,
+            "-fno-lto" | "-flto" | "-flto=full" | "-flto=thin" => {
+                self.lto = flag != "-fno-lto";
+                self.thin_lto = flag == "-flto=thin";
+            }
             "-use-spirv-backend" => self.use_spirv_backend = Some(true),
             "-no-use-spirv-backend" => self.use_spirv_backend = Some(false),
             _ => return WITHOUT_EFFECT.contains(&flag) || self.apply_with_value(flag),
@@ -119,14 +127,20 @@ impl CompilerFlags {
     }
 }
 
-/// What one of LLVM's own options, as given to `-mllvm`, makes a tool read.
+/// What one of LLVM's own options, as given to `-mllvm`, makes a tool read. The same guess serves
+/// for the arguments of ptxas.
 pub fn reads_of_llvm_option(option: &[u8]) -> Reads {
-    let names_a_file =
-        option.rsplit_once_str("=").is_some_and(|(_, value)| path_from(value).exists());
+    let value = option.rsplit_once_str("=").map_or(option, |(_, value)| value);
+    let names_a_file = path_from(value).exists();
     if names_a_file || SUSPECT_IN_LLVM_OPTION.iter().any(|word| option.contains_str(word)) {
         return Reads::Unknown(format!("{} may read or write other files", option.as_bstr()));
     }
     Reads::only_arguments()
+}
+
+pub fn reads_of_llvm_options(options: &[OsString]) -> Reads {
+    let each = options.iter().map(|option| reads_of_llvm_option(option.as_bytes()));
+    each.fold(Reads::only_arguments(), Reads::and)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! All that a back end is told about one target's link.
 
-use super::{CompilerFlags, reads_of_llvm_option};
+use super::CompilerFlags;
+use super::flags::reads_of_llvm_options;
 use crate::format::Magic;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads};
 use crate::sys::blob::Blob;
@@ -8,6 +9,7 @@ use crate::sys::diagnostic::Diagnostic;
 use crate::sys::joined;
 use crate::sys::scratch::{sanitize, sanitized_file_name};
 use crate::target::{LlvmVersion, Target};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -77,10 +79,6 @@ impl DeviceLink {
         self.inputs.iter().any(|input| input.format() == format)
     }
 
-    pub fn has_only(&self, format: Magic) -> bool {
-        self.inputs.iter().all(|input| input.format() == format)
-    }
-
     /// Whether the result is to stay bitcode.
     pub fn embeds_bitcode(&self) -> bool {
         self.settings.embed_bitcode && self.has_input(Magic::Bitcode)
@@ -118,16 +116,16 @@ impl DeviceLink {
         let mut all = self.linker_args.clone();
         for option in &self.flags.llvm_options {
             all.args.push(Arg::Text(joined("-plugin-opt=", option)));
-            all.reads = all.reads.and(reads_of_llvm_option(option.as_bytes()));
         }
+        all.reads = all.reads.and(reads_of_llvm_options(&self.flags.llvm_options));
         all
     }
 
-    /// For a back end that cannot leave the link to clang: a warning for each flag that it drops.
-    pub fn unknown_flag_warnings(&self) -> Vec<Diagnostic> {
+    /// A warning for each of the user's `flags`, which no tool of this link can be given.
+    pub fn unapplied(&self, flags: &[impl AsRef<OsStr>]) -> Vec<Diagnostic> {
         let mut warnings = Vec::new();
-        for flag in &self.flags.unknown {
-            let flag = flag.display();
+        for flag in flags {
+            let flag = flag.as_ref().display();
             let message = format!("{flag} is not applied to the device link for {}", self.target);
             warnings.push(Diagnostic::warning(message));
         }

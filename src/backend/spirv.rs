@@ -58,7 +58,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         }
     }
 
-    let mut warnings = link.unknown_flag_warnings();
+    let mut warnings = link.unapplied(&link.flags.unknown);
     if !bitcode.is_empty() {
         let linked = link_bitcode(plan, link, bitcode, libraries, llvm)?;
         if link.embeds_bitcode() {

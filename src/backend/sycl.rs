@@ -19,5 +19,8 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         Reads::Unknown("clang-sycl-linker may use device libraries and other compilers".into())
     };
     let image = plan.add_run(linker, reads, link.image_name());
-    Ok(PlannedImage { image, warnings: link.unknown_flag_warnings() })
+
+    let mut warnings = link.unapplied(&link.flags.unknown);
+    warnings.extend(link.unapplied(&link.flags.llvm_options));
+    Ok(PlannedImage { image, warnings })
 }

@@ -103,11 +103,8 @@ fn nvptx_runs_only_the_tools_that_its_inputs_need() {
         };
 
         assert_eq!(tools_for(ELF, &[]), ["nvlink"]);
-        assert_eq!(tools_for(BITCODE, &[]), ["clang-nvlink-wrapper"]);
-        assert_eq!(
-            tools_for(BITCODE, &["-Xcuda-ptxas", "-v"]),
-            ["clang-nvlink-wrapper", "ptxas", "nvlink"]
-        );
+        assert_eq!(tools_for(BITCODE, &[]), ["clang-nvlink-wrapper", "ptxas", "nvlink"]);
+        assert_eq!(tools_for(ELF, &["-fnew"]), ["clang"]);
     });
 }
 

@@ -19,7 +19,7 @@ use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::scheduler::Scheduler;
-use crate::target::{OffloadKind, Target};
+use crate::target::{LlvmVersion, OffloadKind, Target};
 use crate::toolchain::{Cuda, Toolchain};
 use anyhow::{Context, Result};
 use std::collections::{BTreeSet, HashSet};
@@ -199,5 +199,9 @@ fn compiler_flags(link: &DeviceLink, options: &Options) -> CompilerFlags {
     let mut flags = CompilerFlags::parse(given);
     flags.ptxas_args = [options.ptxas_args.clone(), flags.ptxas_args].concat();
     flags.llvm_options.extend(options.llvm_options.iter().cloned());
+
+    // Clang 19 and 20 pass on neither `-flto` nor `-v`. Their wrappers act as if they had.
+    flags.lto |= !options.legacy_flags.is_empty();
+    flags.verbose |= options.verbose && link.settings.llvm_version <= LlvmVersion(20);
     flags
 }

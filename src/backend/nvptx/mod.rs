@@ -1,0 +1,293 @@
+//! NVIDIA GPUs. LTO turns the bitcode into PTX, ptxas turns that into a cubin, and nvlink links it
+//! with the other cubins.
+//!
+//! Clang's driver leaves all three steps to LLVM's `clang-nvlink-wrapper`, which cannot pass an
+//! argument to ptxas. So each is an action here, and the wrapper does only the LTO. The commands
+//! follow `NVPTX::Linker::ConstructJob` and `ClangNVLinkWrapper.cpp` of LLVM 22.
+
+mod args;
+mod bitcode;
+
+use super::flags::reads_of_llvm_options;
+use super::{DeviceLink, LibraryDirs, PlannedImage, clang};
+use crate::format::Magic;
+use crate::graph::{Arg, ArtifactId, Plan, Reads, ToolRun};
+use crate::sys::command::ResponseStyle;
+use crate::sys::diagnostic::Diagnostic;
+use crate::sys::joined;
+use crate::target::Target;
+use crate::toolchain::{Clang, Cuda, Llvm, Toolchain};
+use anyhow::{Result, bail};
+use args::SharedArgs;
+use bitcode::BitcodeFacts;
+use std::path::{Path, PathBuf};
+
+const LTO_WRAPPER: &str = "clang-nvlink-wrapper";
+/// The level at which the wrapper runs ptxas unless it is told of one.
+const DEFAULT_PTXAS_LEVEL: u8 = 3;
+
+/// A linked image that goes into a fat binary.
+pub struct Cubin<'a> {
+    pub target: &'a Target,
+    pub image: ArtifactId,
+}
+
+/// One target's link, and what all of its steps need to know.
+struct Steps<'a> {
+    link: &'a DeviceLink,
+    toolchain: &'a Toolchain<'a>,
+    /// The artifact of each of the link's inputs.
+    objects: Vec<ArtifactId>,
+    args: SharedArgs,
+    bitcode: BitcodeFacts,
+}
+
+pub fn link(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> Result<PlannedImage> {
+    if link.target.arch.is_generic() {
+        bail!("{} names no architecture, and nvlink needs one", link.inputs[0].origin);
+    }
+
+    let steps = Steps {
+        link,
+        toolchain,
+        objects: add_objects(plan, link),
+        args: SharedArgs::of(&link.linker_args.args),
+        bitcode: BitcodeFacts::of(link),
+    };
+    if link.flags.needs_clang() {
+        let image = steps.leave_to_clang(plan)?;
+        return Ok(PlannedImage { image, warnings: steps.unapplied_ptxas_args() });
+    }
+    if steps.needs_whole_wrapper() {
+        let image = steps.leave_to_wrapper(plan)?;
+        return Ok(PlannedImage { image, warnings: steps.unapplied_ptxas_args() });
+    }
+
+    let mut cubins = Vec::new();
+    if link.has_input(Magic::Bitcode) {
+        let ptx = steps.add_lto(plan)?;
+        cubins.push(steps.add_ptxas(plan, ptx)?);
+    }
+    for (input, &object) in link.inputs.iter().zip(&steps.objects) {
+        if input.format() != Magic::Bitcode {
+            cubins.push(object);
+        }
+    }
+    Ok(steps.add_nvlink(plan, cubins)?.into())
+}
+
+/// Adds the action that puts `cubins` into the one fat binary that the CUDA runtime registers.
+pub fn add_fatbinary(plan: &mut Plan, cubins: &[Cubin], cuda: &Cuda) -> Result<ArtifactId> {
+    let is_64_bit = cubins.iter().all(|cubin| cubin.target.triple.pointer_size() == 8);
+
+    let mut fatbinary = nvidia_tool(cuda.tool("fatbinary")?);
+    fatbinary.is_local = true;
+    fatbinary.text(if is_64_bit { "-64" } else { "-32" });
+    fatbinary.text("--create");
+    fatbinary.arg(Arg::Output);
+    for cubin in cubins {
+        let number = cubin.target.arch.processor().trim_start_matches("sm_");
+        let prefix = format!("--image3=kind=elf,sm={number},file=").into();
+        fatbinary.arg(Arg::Input { prefix, artifact: cubin.image });
+    }
+    Ok(plan.add_run(fatbinary, Reads::only_arguments(), "fatbin".into()))
+}
+
+pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> LibraryDirs {
+    let mut first = llvm.environment().directories_in("LIBRARY_PATH");
+    for directory in &mut first {
+        if directory.as_os_str().is_empty() {
+            directory.push(".");
+        }
+    }
+    first.extend(llvm.library_dirs(LTO_WRAPPER, &target.triple));
+
+    let last = Vec::from_iter(llvm.library_owners(LTO_WRAPPER).first().map(Clang::lib_dir));
+    LibraryDirs { first, last, is_static_only: true }
+}
+
+/// nvlink tells a cubin by its extension.
+fn add_objects(plan: &mut Plan, link: &DeviceLink) -> Vec<ArtifactId> {
+    let mut objects = Vec::new();
+    for (index, input) in link.inputs.iter().enumerate() {
+        let extension = if input.format() == Magic::Bitcode { "o" } else { "cubin" };
+        objects.push(link.add_input(plan, index, extension));
+    }
+    objects
+}
+
+impl Steps<'_> {
+    /// The wrapper is also given the cubins, so that it keeps the functions that they call.
+    fn add_lto(&self, plan: &mut Plan) -> Result<ArtifactId> {
+        let mut wrapper = self.wrapper(self.args.lto.clone())?;
+        wrapper.text("--lto-emit-asm");
+        wrapper.dash_o();
+        let reads = self.link.lto_linker_args().reads;
+        Ok(plan.add_run(wrapper, reads, self.link.artifact_name("s")))
+    }
+
+    fn add_ptxas(&self, plan: &mut Plan, ptx: ArtifactId) -> Result<ArtifactId> {
+        let link = self.link;
+        let mut ptxas = nvidia_tool(self.toolchain.cuda.tool("ptxas")?);
+        ptxas.texts(["-m64", "-c", "-arch", link.target.arch.processor()]);
+        if self.is_debug() {
+            ptxas.texts(["-O0", "-g"]);
+        } else {
+            ptxas.text(format!("-O{}", self.opt_level().unwrap_or(DEFAULT_PTXAS_LEVEL)));
+        }
+        if self.is_verbose() {
+            ptxas.text("-v");
+        }
+        ptxas.texts(&link.flags.ptxas_args);
+        ptxas.input(ptx);
+        ptxas.dash_o();
+
+        let reads = reads_of_llvm_options(&link.flags.ptxas_args);
+        Ok(plan.add_run(ptxas, reads, link.artifact_name("cubin")))
+    }
+
+    fn add_nvlink(&self, plan: &mut Plan, cubins: Vec<ArtifactId>) -> Result<ArtifactId> {
+        let link = self.link;
+        let mut nvlink = nvidia_tool(self.toolchain.cuda.tool("nvlink")?);
+        nvlink.dash_o();
+        nvlink.texts(["-arch", link.target.arch.processor()]);
+        if self.is_debug() {
+            nvlink.text("-g");
+        }
+        if self.is_verbose() {
+            nvlink.text("-v");
+        }
+        nvlink.inputs(cubins);
+        if !self.args.nvlink.is_empty() {
+            nvlink.args(self.library_dirs().around(self.args.nvlink.clone()));
+        }
+        Ok(plan.add_run(nvlink, link.linker_args.reads.clone(), link.image_name()))
+    }
+
+    /// Whether the link is one that cannot be cut at a single PTX file. So is one with a library
+    /// that we could not read, which the wrapper will either understand or report.
+    fn needs_whole_wrapper(&self) -> bool {
+        self.link.embeds_bitcode()
+            || self.bitcode.has_thin_module
+            || self.args.steers_wrapper
+            || self.link.linker_args.may_have_bitcode
+    }
+
+    fn leave_to_wrapper(&self, plan: &mut Plan) -> Result<ArtifactId> {
+        let Self { link, toolchain: Toolchain { cuda, .. }, .. } = self;
+        let mut reads = link.lto_linker_args().reads;
+
+        let mut wrapper = self.wrapper(link.linker_args.args.clone())?;
+        if link.embeds_bitcode() {
+            wrapper.text("--lto-emit-llvm");
+        } else {
+            reads = reads.and(Reads::tools(vec![cuda.tool("nvlink")?, cuda.tool("ptxas")?]));
+        }
+        wrapper.dash_o();
+        Ok(plan.add_run(wrapper, reads, link.image_name()))
+    }
+
+    fn leave_to_clang(&self, plan: &mut Plan) -> Result<ArtifactId> {
+        let Self { link, toolchain: Toolchain { llvm, cuda }, .. } = self;
+
+        let mut driver = clang::driver(link, llvm)?;
+        clang::point_at_tool(&mut driver, &llvm.tool(LTO_WRAPPER)?);
+        point_at_cuda(&mut driver, cuda);
+        driver.text(format!("-march={}", link.target.arch));
+
+        let mut linker_args: Vec<Arg> = self.objects.iter().copied().map(Arg::input).collect();
+        linker_args.extend(link.lto_linker_args().args);
+        if link.embeds_bitcode() {
+            linker_args.push(Arg::text("--lto-emit-llvm"));
+        }
+        if link.settings.save_temps {
+            linker_args.push(Arg::text("--save-temps"));
+        }
+        Ok(clang::add_link(plan, link, driver, linker_args))
+    }
+
+    /// The wrapper as clang's driver would run it, without the output.
+    fn wrapper(&self, mut user_args: Vec<Arg>) -> Result<ToolRun> {
+        let link = self.link;
+        let arch = link.target.arch.to_string();
+        for option in &link.flags.llvm_options {
+            user_args.push(Arg::Text(joined("-plugin-opt=", option)));
+        }
+
+        let mut wrapper = ToolRun::new(self.toolchain.llvm.tool(LTO_WRAPPER)?);
+        wrapper.texts(["-arch", &arch]);
+        point_at_cuda(&mut wrapper, &self.toolchain.cuda);
+        wrapper.inputs(self.objects.iter().copied());
+        wrapper.args(self.library_dirs().around(user_args));
+        wrapper.text(format!("-plugin-opt=mcpu={arch}"));
+        if let Some(level) = self.opt_level() {
+            wrapper.text(format!("-plugin-opt=O{level}"));
+        }
+        if link.flags.thin_lto {
+            wrapper.text("-plugin-opt=thinlto");
+        }
+        if let Some(version) = self.bitcode.ptx_version {
+            wrapper.text(format!("--plugin-opt=-mattr=+ptx{version}"));
+        }
+        // Only LLVM 20 has to be told to run the constructors of global variables.
+        if Clang::at(&wrapper.program).is_some_and(|llvm| llvm.major == Some(20)) {
+            wrapper.texts(["-mllvm", "--nvptx-lower-global-ctor-dtor"]);
+        }
+
+        if self.is_debug() {
+            wrapper.text("-g");
+        }
+        if link.flags.verbose {
+            wrapper.text("-v");
+        }
+        if link.settings.save_temps {
+            wrapper.text("--save-temps");
+        }
+        Ok(wrapper)
+    }
+
+    fn library_dirs(&self) -> LibraryDirs {
+        library_dirs(&self.link.target, &self.toolchain.llvm)
+    }
+
+    /// The driver passes `-O` on only with `-flto`. Without it the program's code is compiled
+    /// already, and the bitcode is that of libraries, which are always optimised.
+    fn opt_level(&self) -> Option<u8> {
+        if self.link.flags.lto { self.link.flags.opt_level } else { None }
+    }
+
+    /// NVIDIA's tools cannot debug optimised code, so the driver passes `-g` on only at `-O0`.
+    fn is_debug(&self) -> bool {
+        let flags = &self.link.flags;
+        self.args.debug || (flags.debug && flags.opt_level.unwrap_or(0) == 0)
+    }
+
+    fn is_verbose(&self) -> bool {
+        self.link.flags.verbose || self.args.verbose
+    }
+
+    /// For a link whose ptxas we do not run. Without bitcode there is none, and the arguments had
+    /// their effect when the cubins were compiled.
+    fn unapplied_ptxas_args(&self) -> Vec<Diagnostic> {
+        let link = self.link;
+        if !link.has_input(Magic::Bitcode) {
+            return Vec::new();
+        }
+        let flags = link.flags.ptxas_args.iter().map(|arg| joined("-Xcuda-ptxas ", arg));
+        link.unapplied(&flags.collect::<Vec<_>>())
+    }
+}
+
+fn nvidia_tool(program: PathBuf) -> ToolRun {
+    ToolRun { response_style: ResponseStyle::Nvidia, ..ToolRun::new(program) }
+}
+
+/// Makes one of LLVM's tools use our CUDA toolkit. It looks on `PATH`, whatever `--cuda-path` says.
+fn point_at_cuda(run: &mut ToolRun, cuda: &Cuda) {
+    if let Ok(nvlink) = cuda.tool("nvlink") {
+        run.extra_path = nvlink.parent().map(Path::to_owned);
+    }
+    if let Some(toolkit) = &cuda.chosen {
+        run.arg(Arg::SearchDir { prefix: "--cuda-path=", directory: toolkit.clone() });
+    }
+}
