@@ -34,9 +34,7 @@ pub fn entries(file: &object::File, sections: &[EntrySection]) -> Result<Vec<Off
             continue;
         };
 
-        // On i386, COFF puts an underscore before every name.
-        let name = symbol.name_bytes()?;
-        let name = name.strip_prefix(b"_").unwrap_or(name);
+        let name = source_name(symbol.name_bytes()?);
         if is_entry_symbol(name) {
             entries.extend(sections[position].entry_at(file, name, symbol.address()));
         }
@@ -49,6 +47,16 @@ pub fn entries(file: &object::File, sections: &[EntrySection]) -> Result<Vec<Off
         }
     }
     Ok(entries)
+}
+
+/// The name that the compiler gave a symbol, without what COFF adds to it.
+fn source_name(mut name: &[u8]) -> &[u8] {
+    // A weak symbol lies in no section. Its default does, as `.weak.NAME.default.OTHER`.
+    if let Some(rest) = name.strip_prefix(b".weak.") {
+        name = rest.split_once_str(".default").map_or(rest, |(name, _)| name);
+    }
+    // On i386, every name starts with an underscore.
+    name.strip_prefix(b"_").unwrap_or(name)
 }
 
 /// The major version of the newest clang or flang that a `.comment` section names.
