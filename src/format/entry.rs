@@ -67,6 +67,21 @@ pub struct EntryField {
     pub size: u8,
 }
 
+impl EntryField {
+    /// The field's value in the entry that `bytes` starts with.
+    pub fn read(self, bytes: &[u8], is_little_endian: bool) -> Option<u64> {
+        let size = usize::from(self.size);
+        let bytes = bytes.get(usize::from(self.offset)..)?.get(..size)?;
+
+        let mut widened = [0; 8];
+        widened[..size].copy_from_slice(bytes);
+        if !is_little_endian {
+            widened[..size].reverse();
+        }
+        Some(u64::from_le_bytes(widened))
+    }
+}
+
 pub struct EntryLayout {
     /// The distance between two entries.
     pub stride: u8,
@@ -132,11 +147,7 @@ impl OffloadEntry {
         pointer: u8,
         little_endian: bool,
     ) -> Option<Self> {
-        let read = |EntryField { offset, size }| {
-            let bytes = bytes.get(usize::from(offset)..usize::from(offset + size))?.iter();
-            let append = |value, &byte| value << 8 | u64::from(byte);
-            Some(if little_endian { bytes.rev().fold(0, append) } else { bytes.fold(0, append) })
-        };
+        let read = |field: EntryField| field.read(bytes, little_endian);
         // In the old layout these bytes are part of a pointer, or on 32-bit hosts the size.
         let is_versioned = read(EntryField { offset: 8, size: 2 })? == 1
             && (pointer == 8 || read(EntryField { offset: 10, size: 2 })? != 0);
@@ -176,11 +187,30 @@ impl OffloadEntry {
         self.size == 0 && (self.kind != Some(OffloadKind::OpenMp) || self.flags == 0)
     }
 
+    /// Whether this is a kernel or a variable, and we know its name.
+    pub fn is_registered(&self) -> bool {
+        !self.name.is_empty() && (self.size != 0 || self.flags == 0)
+    }
+
+    pub fn table(&self) -> Option<EntryTable> {
+        Some(EntryTable::new(self.kind?, self.llvm_version))
+    }
+
     pub fn is_managed(&self) -> bool {
         matches!(self.kind, Some(OffloadKind::Cuda | OffloadKind::Hip))
             && self.size != 0
             && self.flags % (1 << VARIABLE_KIND_BITS) == u32::from(MANAGED)
     }
+}
+
+/// The symbol of the entry for the kernel or variable `name`.
+pub fn symbol_for(name: &[u8]) -> Vec<u8> {
+    [SYMBOL_PREFIX, name].concat()
+}
+
+/// The reverse of [`symbol_for`].
+pub fn name_in_symbol(symbol: &[u8]) -> Option<&[u8]> {
+    symbol.strip_prefix(SYMBOL_PREFIX)
 }
 
 pub fn is_entry_symbol(name: &[u8]) -> bool {

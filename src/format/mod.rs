@@ -12,6 +12,7 @@ pub mod entry;
 pub mod host;
 pub mod identify;
 pub mod intel;
+pub mod linked_entries;
 pub mod nvidia;
 pub mod object_code;
 pub mod offload;
