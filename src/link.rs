@@ -374,5 +374,5 @@ fn make_executor<'a>(
     }
 
     let runner = make_runner(options, environment, scratch);
-    Executor { runner, scheduler, cache, launcher: &options.launcher }
+    Executor { runner, scheduler, cache, launcher: &options.launcher, memory: <_>::default() }
 }

@@ -13,7 +13,7 @@ const MAX_HASHED_TOOL: usize = 16 << 20;
 /// The shared libraries that do a tool's real work.
 const TOOL_LIBRARIES: [&str; 4] = ["libLLVM", "liblld", "libclang", "libbfd"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(pub(super) blake3::Hash);
 
 #[derive(Clone)]

@@ -5,6 +5,7 @@
 
 mod execution;
 mod key;
+mod memory;
 mod messages;
 mod render;
 mod staging;
@@ -13,6 +14,7 @@ mod thin_lto;
 mod tool_output;
 
 pub use execution::{CacheUse, Execution};
+pub use memory::Memory;
 pub use messages::diagnostics;
 
 use crate::cache::{Cache, Key};
@@ -37,6 +39,7 @@ pub struct Executor<'a> {
     pub cache: Option<Cache>,
     /// A command such as `srun` that goes before each tool that is not local; empty for none.
     pub launcher: &'a [OsString],
+    pub memory: Memory,
 }
 
 impl Executor<'_> {
@@ -140,6 +143,9 @@ impl Executor<'_> {
         reads: &Reads,
         threads: usize,
     ) -> Outcome {
+        if let Some(outcome) = self.recall(execution, run, reads) {
+            return outcome;
+        }
         let lookup = self.consult_cache(execution, run, reads);
         if let Lookup::Hit(outcome) = lookup {
             return outcome;

@@ -19,7 +19,10 @@ pub fn write_inputs(execution: &Execution, action: &Action, scratch: &Scratch) -
 
         let mut is_written = state.lock().unwrap_or_else(PoisonError::into_inner);
         if !*is_written && let Some(contents) = contents_to_write(execution, input)? {
-            contents.save(&render::path(execution.plan, input, scratch))?;
+            let path = render::path(execution.plan, input, scratch);
+            // An earlier attempt's file of this name may be where the contents are mapped from.
+            let _ = std::fs::remove_file(&path);
+            contents.save(&path)?;
         }
         *is_written = true;
     }

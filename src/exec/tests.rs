@@ -22,6 +22,7 @@ impl Build {
         let environment = &Environment::default();
         let scratch = &Scratch::new(self.directory.path(), Path::new("app")).unwrap();
         work(&Executor {
+            memory: Memory::default(),
             runner: Runner { environment, scratch, dry_run: false, verbose: false },
             scheduler: &Scheduler::fixed(2),
             cache: Some(Cache::new(&self.directory.path().join("cache"), None)),

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Output;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ToolOutput {
     pub stdout: Vec<u8>,
     /// With placeholders.

@@ -3,7 +3,7 @@
 use super::bundle::agree;
 use super::{Error, OrMalformed, Result};
 use crate::backend::{DeviceInput, DeviceLink, LinkSettings, amdgpu, spirv};
-use crate::exec::Executor;
+use crate::exec::{Executor, Memory};
 use crate::format::bitcode::Bitcode;
 use crate::format::elf::ElfHeader;
 use crate::format::{self, Magic, identify};
@@ -98,6 +98,7 @@ impl Tools {
         let temporary = environment.temporary_directory();
         let scratch = &Scratch::new(temporary, Path::new("output")).map_err(public_error)?;
         let executor = Executor {
+            memory: Memory::default(),
             runner: Runner { environment, scratch, dry_run: false, verbose: false },
             scheduler: &Scheduler::fixed(scheduler::cores()),
             cache: None,
