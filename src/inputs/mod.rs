@@ -18,6 +18,7 @@ use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
 use anyhow::{Result, bail};
 use object::Source;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -96,6 +97,31 @@ impl Inputs {
 
     pub fn concern_devices(&self) -> bool {
         self.objects.iter().any(|object| object.device.is_some())
+    }
+
+    /// The objects with device code that the host linker takes only if it needs them.
+    pub fn lazy_device_objects(&self) -> BTreeSet<ObjectId> {
+        let mut lazy = BTreeSet::new();
+        for step in &self.steps {
+            if let InputStep::Lazy(ids) = step {
+                lazy.extend(ids.clone().filter(|&id| self.objects[id].device.is_some()));
+            }
+        }
+
+        // The line may also name the same file, or its archive, in a way that takes it for certain.
+        for step in &self.steps {
+            match step {
+                InputStep::Object(id) => _ = lazy.remove(id),
+                InputStep::WholeArchive(ids) => lazy.retain(|id| !ids.contains(id)),
+                _ => {}
+            }
+        }
+        lazy
+    }
+
+    /// Whether the link replaces one of its inputs, as `ld -r -o a.o a.o b.o` does.
+    pub fn include_output(&self) -> bool {
+        self.sources.iter().any(|source| self.old_output == Some(source.identity))
     }
 
     /// Every file that was read, scripts and the members of thin archives too.

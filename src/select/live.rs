@@ -19,7 +19,6 @@ pub fn predict_live_objects(
     scheduler: &Scheduler,
 ) -> LiveObjects {
     let mut live_objects = LiveObjects::new();
-    let mut members = BTreeSet::new();
     for step in &inputs.steps {
         match step {
             InputStep::Object(id) if inputs.objects[*id].device.is_some() => {
@@ -30,13 +29,12 @@ pub fn predict_live_objects(
                     live_objects.insert(id, Reason::WholeArchive);
                 }
             }
-            InputStep::Lazy(ids) => members.extend(with_device_code(inputs, ids)),
             _ => {}
         }
     }
 
     // Resolving reads every input's symbol table, which most links can do without.
-    members.retain(|id| !live_objects.contains_key(id));
+    let members = inputs.lazy_device_objects();
     if members.is_empty() {
         return live_objects;
     }

@@ -2,7 +2,10 @@
 //!
 //! 1. [`predict_live_objects`] says which objects with device code the host linker will use.
 //! 2. [`group_by_target`] groups the images of a set of live objects, wherever that set is from.
+//!
+//! If the host link belies the prediction, [`correct`] gives the set for a second attempt.
 
+mod correction;
 mod device_references;
 mod host;
 mod live;
@@ -13,6 +16,7 @@ mod targets;
 mod tests;
 mod warnings;
 
+pub use correction::{LinkerAnswer, correct, has_untraceable_member};
 pub use live::predict_live_objects;
 pub use missing_kernels::MissingKernels;
 pub use warnings::warnings;
@@ -35,6 +39,8 @@ pub enum Reason {
         symbol: Vec<u8>,
         by: Option<ObjectId>,
     },
+    /// We did not predict it, but the host linker extracted the member.
+    Extracted,
     /// The host link leaves the object out, but the device code of `by` needs `symbol`.
     Device {
         symbol: Vec<u8>,
@@ -122,6 +128,7 @@ impl Reason {
             Self::Host { symbol, by: Some(by) } => {
                 format!("{} needs {}", inputs.objects[*by], demangle(symbol))
             }
+            Self::Extracted => "the host linker extracted it".into(),
             Self::Device { symbol, by } => {
                 format!("the device code of {} needs {}", inputs.objects[*by], demangle(symbol))
             }
