@@ -36,6 +36,7 @@ pub fn command(
     }
 
     Command {
+        is_untranslated: false,
         program: run.program.clone(),
         args,
         extra_path: run.extra_path.clone(),

@@ -4,7 +4,9 @@ mod entries;
 mod exports;
 mod large_images;
 mod listings;
+mod members;
 mod relocatable;
+mod repetition;
 
 use crate::args::{CommandLine, Invocation, Role, Syntax};
 use crate::format::Magic;

@@ -32,6 +32,8 @@ pub struct Command {
     /// A directory that goes first in `PATH`, for a tool that looks for others.
     pub extra_path: Option<PathBuf>,
     pub response_style: ResponseStyle,
+    /// We read the tool's messages, so they must not be in the user's language.
+    pub is_untranslated: bool,
 }
 
 /// A tool did not succeed. Its status becomes ours.
@@ -66,7 +68,9 @@ impl Command {
     /// This command as the last arguments of `launcher`, if there is one.
     pub fn behind(self, launcher: &[OsString]) -> Self {
         let Some((program, launcher_args)) = launcher.split_first() else { return self };
-        let mut launched = Self { extra_path: self.extra_path, ..Self::new(program) };
+        let mut launched = Self::new(program);
+        launched.extra_path = self.extra_path;
+        launched.is_untranslated = self.is_untranslated;
         launched.args(launcher_args);
         launched.arg(self.program);
         launched.args(self.args);
@@ -109,6 +113,9 @@ impl Command {
             let mut path = joined(directory, ":");
             path.push(environment.variable("PATH").unwrap_or_default());
             process.env("PATH", path);
+        }
+        if self.is_untranslated {
+            process.env("LC_ALL", "C");
         }
         process
     }

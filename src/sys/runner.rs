@@ -32,8 +32,18 @@ impl Runner<'_> {
     /// Runs `command` behind `launcher`, which may be empty, and returns what it printed whether or
     /// not it succeeded. A dry run returns `None`.
     pub fn capture(&self, command: &Command, launcher: &[OsString]) -> Result<Option<Output>> {
+        self.capture_with_input(command, launcher, Stdio::null())
+    }
+
+    /// As [`capture`](Self::capture), for a command that may read standard input.
+    pub fn capture_with_input(
+        &self,
+        command: &Command,
+        launcher: &[OsString],
+        input: Stdio,
+    ) -> Result<Option<Output>> {
         let Some(mut process) = self.prepare(command, launcher)? else { return Ok(None) };
-        let output = process.stdin(Stdio::null()).output().with_context(|| cannot_run(&process))?;
+        let output = process.stdin(input).output().with_context(|| cannot_run(&process))?;
         signals::check()?;
         Ok(Some(output))
     }
