@@ -23,6 +23,8 @@ pub struct Explanation {
     /// The fat binaries that a tool makes of the targets' images.
     fat_binaries: Vec<ExplainedFatBinary>,
     left_out: Vec<ExplainedImage>,
+    /// Why the link was made a second time, if it was.
+    pub second_link: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -85,7 +87,8 @@ impl Explanation {
         }
 
         let left_out = left_out(inputs, selection);
-        Self { llvm_generation: selection.llvm_version.0, targets, fat_binaries, left_out }
+        let llvm_generation = selection.llvm_version.0;
+        Self { llvm_generation, targets, fat_binaries, left_out, second_link: None }
     }
 
     pub fn render(&self, format: ExplainFormat) -> String {
@@ -178,6 +181,9 @@ fn as_argument_lists<S: Serializer>(commands: &[Command], out: S) -> Result<S::O
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(why) = &self.second_link {
+            writeln!(f, "linked a second time: {why}")?;
+        }
         if self.targets.is_empty() {
             writeln!(f, "no device code is linked")?;
         }

@@ -1,30 +1,36 @@
 //! The whole link, stage by stage. Each stage borrows what earlier ones made and returns a new
-//! value, its diagnostics included. Only this file prints them.
+//! value, its diagnostics included. Only this module prints them.
+
+mod attempt;
+mod setup;
+mod transcript;
 
 use crate::args::{ExplainFormat, Invocation, Options};
-use crate::cache::Cache;
 use crate::exec::{self, Execution, Executor};
 use crate::explain::Explanation;
-use crate::host::{self, HostLink};
+use crate::host::{HostLink, TableCheck};
 use crate::inputs::Inputs;
 use crate::package::{self, FormatVersions, LinkedImage, Package};
 use crate::plan::{self, DevicePlan, HostProgram};
 use crate::register;
-use crate::select::{self, Selection};
+use crate::select::{self, LiveObjects, Selection};
+use crate::sys::command::Command;
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
 use crate::sys::progress::Progress;
 use crate::sys::report::{self, Reported};
 use crate::sys::runner::{self, Runner};
 use crate::sys::scheduler::Scheduler;
-use crate::sys::scratch::Scratch;
 use crate::sys::trace::Trace;
 use crate::sys::{rope, signals};
-use crate::target::Triple;
-use crate::toolchain::{Clang, Cuda, Linker, Llvm, Toolchain};
+use crate::toolchain::{Clang, Linker, Toolchain};
 use anyhow::{Result, bail};
+use attempt::{Attempt, Ending};
+use setup::{find_toolchain, host_triple, make_executor, make_runner, make_scratch};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use transcript::Transcript;
 
 pub fn link(
     invocation: &Invocation,
@@ -61,13 +67,17 @@ pub fn link(
 
     let result = link_offload(invocation, &inputs, host.as_ref(), environment, scheduler, trace);
     if result.is_err() {
+        if let Some(host) = &host {
+            host.remove_output();
+        }
         // An input that changed under us explains any other failure.
         inputs.check_unchanged()?;
     }
     result
 }
 
-/// The link of a program that has device code.
+/// The link of a program that has device code: predict the archive members, link, check the
+/// output, and if the check finds a fault, link once more.
 fn link_offload(
     invocation: &Invocation,
     inputs: &Inputs,
@@ -76,56 +86,132 @@ fn link_offload(
     scheduler: &Scheduler,
     trace: &Trace,
 ) -> Result<()> {
-    let Invocation { options, line, .. } = invocation;
+    let options = &invocation.options;
     let linker = host.map(|host| &host.linker);
-
-    // Predict which archive members the host linker will extract, and group the images by target.
-    let selection =
-        trace.stage("select", || select(invocation, inputs, linker, environment, scheduler))?;
     let scratch = make_scratch(invocation, environment)?;
     check_preconditions(inputs, linker, options)?;
-    report::diagnostics(&selection_warnings(&selection, inputs, options), options.strict)?;
+    let mut executor = make_executor(options, environment, &scratch, scheduler);
+    let runner = executor.runner;
+
+    // Predict which archive members the host linker will extract.
+    let predicted = trace.stage("predict", || predict(invocation, inputs, linker, scheduler));
+    let mut attempt = Attempt::new(predicted, Transcript::direct(options.strict));
+
+    // Without a host link, nothing can belie the prediction.
+    let Some(host) = host.filter(|_| !options.dry_run) else {
+        let ending = link_once(invocation, inputs, host, &mut attempt, &mut executor, trace);
+        return ending.into_result().map(drop);
+    };
+
+    if host.may_need_second_attempt(inputs) {
+        // Ask the linker now if the output could not correct us later.
+        if host.writes_only_once(inputs)
+            || select::has_untraceable_member(inputs, &attempt.live_objects, scheduler)
+        {
+            trace.stage("ask the linker", || attempt.ask_first(host, inputs, runner));
+        }
+        if !host.writes_only_once(inputs) {
+            attempt.transcript = Transcript::held(options.strict);
+        }
+    }
+
+    let mut ending = link_once(invocation, inputs, Some(host), &mut attempt, &mut executor, trace);
+    if let Some(second) = attempt.review(&ending, host, inputs, runner, options.strict) {
+        host.remove_output();
+        attempt = second;
+        ending = link_once(invocation, inputs, Some(host), &mut attempt, &mut executor, trace);
+    }
+    attempt.transcript.release();
+
+    // What the check still finds is reported, and fails the link if a launch would fail.
+    let diagnostics = match ending.into_result()? {
+        Some(check) => {
+            let answer = attempt.answer.unwrap_or_default();
+            host.table_diagnostics(&check, &answer, inputs, runner)
+        }
+        None => Vec::from_iter(host.missing_output_warning()),
+    };
+    attempt.transcript.report(diagnostics)?;
+    host.finish(&scratch)
+}
+
+fn link_once(
+    invocation: &Invocation,
+    inputs: &Inputs,
+    host: Option<&HostLink>,
+    attempt: &mut Attempt,
+    executor: &mut Executor,
+    trace: &Trace,
+) -> Ending {
+    run_stages(invocation, inputs, host, attempt, executor, trace)
+        .unwrap_or_else(Ending::DeviceFailure)
+}
+
+/// The stages of one attempt. An error is one that other device code might not have.
+fn run_stages(
+    invocation: &Invocation,
+    inputs: &Inputs,
+    host: Option<&HostLink>,
+    attempt: &mut Attempt,
+    executor: &mut Executor,
+    trace: &Trace,
+) -> Result<Ending> {
+    let Invocation { options, line, .. } = invocation;
+    let Executor { runner, scheduler, .. } = *executor;
+    let transcript = &mut attempt.transcript;
+
+    // Group the images of the live objects by target.
+    let live_objects = attempt.live_objects.clone();
+    let selection = trace
+        .stage("select", || select(options, inputs, live_objects, runner.environment, scheduler))?;
+    transcript.report(selection_warnings(&selection, inputs, options))?;
 
     // Have a back end plan the actions for each target. Nothing runs yet.
-    let toolchain = find_toolchain(options, &selection, environment);
+    let toolchain = find_toolchain(options, &selection, runner.environment);
     let triple = host_triple(invocation, inputs);
+    let linker = host.map(|host| &host.linker);
     let program = HostProgram { triple: &triple, line, inputs, linker };
     let plan =
         trace.stage("plan", || plan::plan(&selection, options, &program, &toolchain, scheduler))?;
-    report::diagnostics(&plan.warnings, options.strict)?;
+    transcript.report(plan.warnings.clone())?;
 
     // Run the actions in parallel, through the cache.
-    let executor = make_executor(options, environment, &scratch, scheduler);
-    let execution = trace.stage("device link", || execute(&plan, &executor, options));
+    let execution = trace.stage("device link", || execute(&plan, executor, options));
     execution.add_to_trace(trace);
     if let Some(format) = options.explain {
-        let explanation = Explanation::new(inputs, &selection, &plan, &executor, &execution);
-        print_explanation(&explanation, format);
+        let mut explanation = Explanation::new(inputs, &selection, &plan, executor, &execution);
+        explanation.second_link = attempt.why_repeated.clone();
+        add_explanation(&explanation, format, transcript);
     }
 
-    // A missing library often shows as an undefined device symbol. Let the host linker name it.
     inputs.check_unchanged()?;
-    if execution.failure_status().is_some()
-        && inputs.first_problem().is_some()
-        && let Some(host) = host
-    {
-        host.diagnose(executor.runner)?;
+    if execution.failure_status().is_some() {
+        // A missing library often shows as an undefined device symbol. Let the host linker name it.
+        if inputs.first_problem().is_some()
+            && let Some(host) = host
+        {
+            host.diagnose(inputs, runner)?;
+        }
+        if transcript.is_held() {
+            executor.remember(&execution);
+        }
     }
-    let images = collect_images(&plan, &execution)?;
+    let images = collect_images(&plan, &execution, transcript)?;
 
     // Warn of any kernel that is in no image, and wrap the images as their runtimes expect them.
     let mut warnings = package::launch_warnings(&images, &selection.live_objects, inputs);
     warnings.extend(package::compression_warnings(&images, options));
-    report::diagnostics(&warnings, options.strict)?;
+    transcript.report(warnings)?;
     let cuda_fatbinary = plan.cuda_fatbinary.and_then(|goal| execution.result(goal));
     let versions = FormatVersions::of(&selection);
     let packages = trace.stage("package", || {
-        package::package(&images, cuda_fatbinary, versions, options, &scratch)
+        package::package(&images, cuda_fatbinary, versions, options, runner.scratch)
     })?;
 
     let Some(host) = host else {
-        emit_fat_binary(&packages, line.output(), options)?;
-        return inputs.check_unchanged();
+        emit_fat_binary(&packages, line.output(), options, transcript)?;
+        inputs.check_unchanged()?;
+        return Ok(Ending::Done);
     };
 
     // Write the objects that hand each package to its runtime when the program starts.
@@ -136,13 +222,30 @@ fn link_offload(
         is_relocatable: line.relocatable,
         has_large_sections: host.takes_large_sections(&packages),
     };
-    let registrations = trace
-        .stage("register", || register(&packages, &program, options, &toolchain, &executor))?;
+    let registrations =
+        trace.stage("register", || register(&packages, &program, options, &toolchain, executor))?;
 
     // Link the host code with those objects.
-    let warnings = trace
-        .stage("host link", || host.run(&registrations, &packages, inputs, executor.runner))?;
-    Ok(report::diagnostics(&warnings, options.strict)?)
+    let mut command = host.offload_command(&registrations, &packages, inputs, runner.scratch)?;
+    if attempt.forbids_folding {
+        command.arg(host.no_folding_option());
+    }
+    let linked = trace.stage("host link", || link_host(host, command, runner, transcript));
+    if let Err(error) = linked.and_then(|()| inputs.check_unchanged()) {
+        return Ok(Ending::HostFailure(error));
+    }
+    if !host.has_written_output() {
+        return Ok(Ending::Done);
+    }
+    host.check_exports(&packages)?;
+
+    // Compare the kernels that the output registers with those that were linked.
+    let check =
+        trace.stage("check", || TableCheck::new(line, inputs, &selection.live_objects, &images));
+    if transcript.is_held() && (check.doubts_members() || check.folded.is_some()) {
+        executor.remember(&execution);
+    }
+    Ok(Ending::Linked(check))
 }
 
 /// What [`link`] would do: the same stages as far as the plan, which is only looked up in the cache.
@@ -159,8 +262,9 @@ pub fn explain(
     if let Some(problem) = inputs.first_problem() {
         report::warning(problem);
     }
-    let selection = select(invocation, inputs, linker, environment, scheduler)?;
-    report::diagnostics(&selection_warnings(&selection, inputs, options), false)?;
+    let live_objects = predict(invocation, inputs, linker, scheduler);
+    let selection = select(options, inputs, live_objects, environment, scheduler)?;
+    Transcript::direct(false).report(selection_warnings(&selection, inputs, options))?;
 
     let toolchain = find_toolchain(options, &selection, environment);
     let program = HostProgram { triple: &host_triple(invocation, inputs), line, inputs, linker };
@@ -198,18 +302,44 @@ fn link_host_only(
     Err(runner::exec(&command, environment))
 }
 
-fn select<'a>(
+/// Runs the host linker on our terminal, unless its messages must be held back.
+fn link_host(
+    host: &HostLink,
+    mut command: Command,
+    runner: Runner,
+    transcript: &mut Transcript,
+) -> Result<()> {
+    if !transcript.is_held() {
+        return runner.run(&command);
+    }
+
+    host.keep_colours(&mut command);
+    if let Some(output) = runner.capture_with_input(&command, &[], Stdio::inherit())? {
+        transcript.standard_output(output.stdout);
+        transcript.standard_error(output.stderr);
+        command.check(output.status)?;
+    }
+    Ok(())
+}
+
+fn predict(
     invocation: &Invocation,
-    inputs: &'a Inputs,
+    inputs: &Inputs,
     linker: Option<&Linker>,
+    scheduler: &Scheduler,
+) -> LiveObjects {
+    let Invocation { options, line, .. } = invocation;
+    let flavor = linker.and_then(Linker::flavor_by_name);
+    select::predict_live_objects(inputs, &line.symbols, flavor, options.archives, scheduler)
+}
+
+fn select<'a>(
+    options: &Options,
+    inputs: &'a Inputs,
+    live_objects: LiveObjects,
     environment: &Environment,
     scheduler: &Scheduler,
 ) -> Result<Selection<'a>> {
-    let Invocation { options, line, .. } = invocation;
-    let flavor = linker.and_then(Linker::flavor_by_name);
-    let live_objects =
-        select::predict_live_objects(inputs, &line.symbols, flavor, options.archives, scheduler);
-
     // Images that the user brings replace all others.
     let mut groups = Vec::new();
     if options.overrides.is_empty() {
@@ -253,12 +383,16 @@ fn execute<'p>(plan: &'p DevicePlan, executor: &Executor, options: &Options) -> 
 }
 
 /// Shows what the tools printed, and returns the images if all were made.
-fn collect_images<'a>(plan: &'a DevicePlan, execution: &Execution) -> Result<Vec<LinkedImage<'a>>> {
+fn collect_images<'a>(
+    plan: &'a DevicePlan,
+    execution: &Execution,
+    transcript: &mut Transcript,
+) -> Result<Vec<LinkedImage<'a>>> {
     // After a signal, the tools' failures are not news.
     signals::check()?;
-    report::standard_output(&execution.standard_output());
+    transcript.standard_output(execution.standard_output());
     for diagnostic in exec::diagnostics(execution) {
-        report::diagnostic(&diagnostic);
+        transcript.diagnostic(diagnostic);
     }
     if let Some(status) = execution.failure_status() {
         bail!(Reported { status });
@@ -291,12 +425,17 @@ fn register(
 }
 
 /// `--emit-fatbin-only`: the one package is the output.
-fn emit_fat_binary(packages: &[Package], output: &Path, options: &Options) -> Result<()> {
+fn emit_fat_binary(
+    packages: &[Package],
+    output: &Path,
+    options: &Options,
+    transcript: &mut Transcript,
+) -> Result<()> {
     match packages {
         [] => {
             let output = output.display();
             let message = format!("the inputs hold no device code, so {output} is not written");
-            Ok(report::diagnostics(&[Diagnostic::strict_warning(message)], options.strict)?)
+            Ok(transcript.report(vec![Diagnostic::strict_warning(message)])?)
         }
         [_] if options.dry_run => Ok(()),
         [package] => package.contents.publish(output, rope::PLAIN),
@@ -308,71 +447,11 @@ fn emit_fat_binary(packages: &[Package], output: &Path, options: &Options) -> Re
     }
 }
 
-fn print_explanation(explanation: &Explanation, format: ExplainFormat) {
-    let text = explanation.render(format);
+fn add_explanation(explanation: &Explanation, format: ExplainFormat, transcript: &mut Transcript) {
+    let text = explanation.render(format).into_bytes();
     match format {
-        ExplainFormat::Text => report::raw(text.as_bytes()),
+        ExplainFormat::Text => transcript.standard_error(text),
         // No warning can get into the JSON on standard output.
-        ExplainFormat::Json => report::standard_output(text.as_bytes()),
+        ExplainFormat::Json => transcript.standard_output(text),
     }
-}
-
-fn host_triple(invocation: &Invocation, inputs: &Inputs) -> Triple {
-    match &invocation.options.host_triple {
-        Some(triple) => triple.clone(),
-        None => host::triple_of_inputs(invocation.line.syntax, inputs),
-    }
-}
-
-fn find_toolchain<'a>(
-    options: &Options,
-    selection: &Selection,
-    environment: &'a Environment,
-) -> Toolchain<'a> {
-    let caller = Clang::caller(environment);
-    Toolchain {
-        llvm: Llvm::new(environment, options.llvm_bin.clone(), caller, selection.producer),
-        cuda: Cuda::new(environment, options.cuda_path.clone()),
-    }
-}
-
-/// From here on there is something to clean up, so a signal must end the link in order.
-fn make_scratch(invocation: &Invocation, environment: &Environment) -> Result<Scratch> {
-    let Invocation { options, line, .. } = invocation;
-    signals::watch()?;
-    if !options.launcher.is_empty() {
-        signals::allow_for_scheduler();
-    }
-
-    if options.save_temps {
-        return Ok(Scratch::kept(line.output()));
-    }
-    let parent = options.scratch_dir.as_deref().unwrap_or(environment.temporary_directory());
-    Scratch::new(parent, line.output())
-}
-
-fn make_runner<'a>(
-    options: &Options,
-    environment: &'a Environment,
-    scratch: &'a Scratch,
-) -> Runner<'a> {
-    Runner { environment, scratch, dry_run: options.dry_run, verbose: options.verbose }
-}
-
-fn make_executor<'a>(
-    options: &'a Options,
-    environment: &'a Environment,
-    scratch: &'a Scratch,
-    scheduler: &'a Scheduler,
-) -> Executor<'a> {
-    // A user who asks for the temporary files wants the tools to run.
-    let mut cache = None;
-    if !options.save_temps
-        && let Some(directory) = &options.cache_dir
-    {
-        cache = Some(Cache::new(directory, options.cache_size));
-    }
-
-    let runner = make_runner(options, environment, scratch);
-    Executor { runner, scheduler, cache, launcher: &options.launcher, memory: <_>::default() }
 }

@@ -1,31 +1,197 @@
-//! Checks that the host linker kept each entry table in one piece.
+//! Compares the output's entry table with what was linked for the device.
+//!
+//! The table lists each kernel and variable that the program will register. So it shows the effect
+//! of every rule of every linker, including the rules that we do not know.
 
-use crate::format::entry::EntryTable;
+use crate::args::CommandLine;
+use crate::container::HostObject;
+use crate::format::elf::ElfHeader;
+use crate::format::entry::{EntryTable, OffloadEntry};
+use crate::format::linked_entries::{self, LinkedTable};
+use crate::format::symbols;
+use crate::inputs::{Inputs, ObjectId};
+use crate::package::LinkedImage;
+use crate::select::{LiveObjects, Reason};
 use crate::sys::blob::Blob;
-use crate::sys::diagnostic::Diagnostic;
-use object::{Object, ObjectKind, ObjectSection};
-use std::path::Path;
+use crate::target::OffloadKind;
+use foldhash::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The name of a kernel or device variable.
+pub type Name = Box<[u8]>;
+
+/// How an output differs from what we expected. All is well if it is the default.
+#[derive(Debug, Default)]
+pub struct TableCheck {
+    /// The output cannot show whether the prediction was right.
+    pub is_blind: bool,
+    /// The entries that no live object accounts for.
+    pub unexpected: Vec<Name>,
+    /// The entries of live objects that the table lacks.
+    pub absent: BTreeMap<ObjectId, Vec<OffloadEntry>>,
+    /// Two kernels that have one address, if any do.
+    pub folded: Option<[Name; 2]>,
+    /// The tables that lie in several sections, and in how many.
+    pub split: Vec<(EntryTable, usize)>,
+    /// All names in the table, if there is a difference.
+    pub registered: Vec<Name>,
+}
+
+impl TableCheck {
+    /// Checks the output of `line`, which was given `images` of `live_objects`.
+    pub fn new(
+        line: &CommandLine,
+        inputs: &Inputs,
+        live_objects: &LiveObjects,
+        images: &[LinkedImage],
+    ) -> Self {
+        let blind = Self { is_blind: true, ..Self::default() };
+        if !line.output().is_file() {
+            return blind;
+        }
+        let Ok(output) = Blob::open(line.output()) else { return blind };
+
+        let kinds = images.iter().flat_map(|image| image.planned.kinds.iter().copied()).collect();
+        let expected = Expected { inputs, live_objects, kinds, images };
+
+        // An object's entries have no addresses yet, but they still have their symbols.
+        if ElfHeader::parse(&output).is_ok_and(|header| header.is_relocatable()) {
+            let Ok(object) = HostObject::parse(&output) else { return blind };
+            if object.entries.iter().any(|entry| entry.name.is_empty()) {
+                return blind;
+            }
+            let entries = object.entries.iter().filter(|entry| entry.is_registered());
+            return expected.compare(&entries.map(|entry| &entry.name[..]).collect());
+        }
+
+        let Some(tables) = linked_entries::read(&output) else { return blind };
+        if expected.misses_a_table(&tables, line) {
+            return blind;
+        }
+
+        let entries = tables.iter().flat_map(|table| &table.entries);
+        let mut check = expected.compare(&entries.map(|entry| entry.name).collect());
+        check.folded = folded_kernels(&tables);
+        check.split = split_tables(&tables);
+        check
+    }
+
+    /// Whether the linker may have used other objects than the predicted ones.
+    pub fn doubts_members(&self) -> bool {
+        self.is_blind || !self.unexpected.is_empty() || !self.absent.is_empty()
+    }
+}
+
+/// What the device link was made for.
+struct Expected<'a> {
+    inputs: &'a Inputs,
+    live_objects: &'a LiveObjects,
+    /// The runtimes that have a registration.
+    kinds: BTreeSet<OffloadKind>,
+    images: &'a [LinkedImage<'a>],
+}
+
+impl Expected<'_> {
+    fn compare(&self, registered: &HashSet<&[u8]>) -> TableCheck {
+        let mut check = TableCheck::default();
+
+        let mut unexpected = registered.clone();
+        for (&id, reason) in self.live_objects {
+            for entry in self.inputs.objects[id].entries() {
+                unexpected.remove(&entry.name[..]);
+
+                // With --wrapper-archives=all, a live member need not be in the host link.
+                if self.will_register(entry)
+                    && !registered.contains(&entry.name[..])
+                    && *reason != Reason::AllMembers
+                {
+                    check.absent.entry(id).or_default().push(entry.clone());
+                }
+            }
+        }
+
+        if !unexpected.is_empty() {
+            self.excuse_supplied_entries(&mut unexpected);
+        }
+        check.unexpected = unexpected.into_iter().map(Name::from).collect();
+        check.unexpected.sort_unstable();
+
+        if check.doubts_members() {
+            check.registered = registered.iter().copied().map(Name::from).collect();
+        }
+        check
+    }
+
+    fn will_register(&self, entry: &OffloadEntry) -> bool {
+        entry.is_registered() && entry.kind.is_some_and(|kind| self.kinds.contains(&kind))
+    }
+
+    /// An object may have only the host half of a kernel, and the device half may come by
+    /// `-Xoffload-linker`. Such an entry is in no member that we left out, but is in an image.
+    fn excuse_supplied_entries(&self, unexpected: &mut HashSet<&[u8]>) {
+        let left_out: HashSet<&[u8]> =
+            self.left_out_entries().map(|entry| &entry.name[..]).collect();
+
+        for image in self.images {
+            let Ok(Some(symbols)) = symbols::read(&image.bytes) else {
+                // An image that lists no symbols may define anything.
+                unexpected.retain(|name| left_out.contains(name));
+                return;
+            };
+            for symbol in symbols {
+                if symbol.binding.defines() && !left_out.contains(symbol.name) {
+                    unexpected.remove(symbol.name);
+                }
+            }
+        }
+    }
+
+    /// Whether the output lacks a table whose absence proves nothing. A script may have merged it
+    /// into another section, and `--gc-sections` removes one that no registration refers to.
+    fn misses_a_table(&self, tables: &[LinkedTable], line: &CommandLine) -> bool {
+        let is_missing = |entry: &OffloadEntry| {
+            entry.table().is_some_and(|own| tables.iter().all(|linked| linked.table != own))
+        };
+
+        let mut live = self.live_objects.keys().flat_map(|&id| self.inputs.objects[id].entries());
+        if live.any(|entry| self.will_register(entry) && is_missing(entry)) {
+            return true;
+        }
+        (line.gc_sections || line.has_script()) && self.left_out_entries().any(is_missing)
+    }
+
+    fn left_out_entries(&self) -> impl Iterator<Item = &OffloadEntry> {
+        let objects = self.inputs.objects.iter().enumerate();
+        let left_out = objects.filter(|(id, _)| !self.live_objects.contains_key(id));
+        left_out.flat_map(|(_, object)| object.entries())
+    }
+}
+
+/// A runtime knows a kernel by a host address, which for CUDA is that of a function that launches
+/// it. Two such functions can have the same code, and `--icf=all` then keeps only one.
+fn folded_kernels(tables: &[LinkedTable]) -> Option<[Name; 2]> {
+    let mut kernels = HashMap::default();
+    for entry in tables.iter().flat_map(|table| &table.entries) {
+        if entry.is_kernel
+            && let Some(address) = entry.address
+            && let Some(other) = kernels.insert(address, entry.name)
+            && other != entry.name
+        {
+            return Some([other.into(), entry.name.into()]);
+        }
+    }
+    None
+}
 
 /// Entries are read-only without `-fPIC` and writable with it. mold 1 makes a section of each
 /// kind, and gives the bounds of only one.
-pub fn split_table_warnings(output: &Path) -> Vec<Diagnostic> {
-    let bytes = Blob::open(output).unwrap_or_default();
-    let Ok(file) = object::File::parse(&*bytes) else { return Vec::new() };
-    if file.kind() == ObjectKind::Relocatable {
-        return Vec::new();
-    }
-
-    let mut warnings = Vec::new();
+fn split_tables(tables: &[LinkedTable]) -> Vec<(EntryTable, usize)> {
+    let mut split = Vec::new();
     for table in EntryTable::ALL {
-        let name = table.section();
-        let count = file.sections().filter(|section| section.name() == Ok(name)).count();
+        let count = tables.iter().filter(|linked| linked.table == table).count();
         if count > 1 {
-            warnings.push(Diagnostic::strict_warning(format!(
-                "{} has {count} sections named {name}, and the kernels of only one will be \
-                 registered; compile all offload objects with -fPIC, or use another linker",
-                output.display()
-            )));
+            split.push((table, count));
         }
     }
-    warnings
+    split
 }

@@ -1,12 +1,15 @@
 //! The host link, and what follows it.
 
 mod entries;
+mod entry_diagnostics;
 mod exports;
 mod large_images;
 mod listings;
 mod members;
 mod relocatable;
 mod repetition;
+
+pub use entries::TableCheck;
 
 use crate::args::{CommandLine, Invocation, Role, Syntax};
 use crate::format::Magic;
@@ -18,6 +21,7 @@ use crate::sys::command::{Command, ResponseStyle};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
 use crate::sys::runner::Runner;
+use crate::sys::scratch::Scratch;
 use crate::sys::{file_name, joined};
 use crate::target::Triple;
 use crate::toolchain::{Flavor, Linker};
@@ -32,6 +36,8 @@ pub struct HostLink<'a> {
     is_in_place_of_linker: bool,
     /// The arguments as given, with their response files, if none of them was ours.
     original_args: Option<&'a [OsString]>,
+    /// The file that had the output's name when the link began.
+    old_output: Option<FileIdentity>,
 }
 
 impl<'a> HostLink<'a> {
@@ -49,6 +55,7 @@ impl<'a> HostLink<'a> {
             line: &invocation.line,
             is_in_place_of_linker: invocation.role != Role::Wrapper,
             original_args: invocation.untouched.as_deref(),
+            old_output: FileIdentity::of(invocation.line.output()),
         })
     }
 
@@ -79,56 +86,53 @@ impl<'a> HostLink<'a> {
         command
     }
 
-    /// Links the host code with the `registrations` of `packages`, and returns the warnings.
-    pub fn run(
+    /// The link of the host code with the `registrations` of `packages`.
+    pub fn offload_command(
         &self,
         registrations: &[PathBuf],
         packages: &[Package],
         inputs: &Inputs,
-        runner: Runner,
-    ) -> Result<Vec<Diagnostic>> {
+        scratch: &Scratch,
+    ) -> Result<Command> {
         let mut command = self.command(registrations, &bare_offload_binaries(inputs));
         self.keep_entries(&mut command);
         command.args(exports::arguments(packages, self.line));
-        if let Some(script) =
-            large_images::script(packages, self.line, &self.linker, runner.scratch)?
-        {
+        if let Some(script) = large_images::script(packages, self.line, &self.linker, scratch)? {
             command.arg(joined("--script=", script));
         }
-        if runner.dry_run {
-            runner.run(&command)?;
-            return Ok(Vec::new());
-        }
+        Ok(command)
+    }
 
+    pub fn has_written_output(&self) -> bool {
+        FileIdentity::of(self.line.output()).is_some_and(|now| Some(now) != self.old_output)
+    }
+
+    /// Removes an output that must not stay, since a build would take it for up to date.
+    pub fn remove_output(&self) {
+        if self.has_written_output() {
+            let _ = std::fs::remove_file(self.line.output());
+        }
+    }
+
+    /// Fails if the output lacks a symbol that a CPU device's image borrows from it.
+    pub fn check_exports(&self, packages: &[Package]) -> Result<()> {
+        exports::check(packages, self.line)
+    }
+
+    /// What is left to do once the output has passed the check.
+    pub fn finish(&self, scratch: &Scratch) -> Result<()> {
         let output = self.line.output();
-        let old_output = FileIdentity::of(output);
-        let result = self
-            .link_and_finish(&command, inputs, runner)
-            .and_then(|()| exports::check(packages, self.line));
-        let is_written = FileIdentity::of(output).is_some_and(|now| Some(now) != old_output);
-
-        if result.is_err() && is_written {
-            // A build would take the file for up to date.
-            let _ = std::fs::remove_file(output);
+        if self.line.relocatable && output.is_file() {
+            relocatable::finish(output)
+                .with_context(|| format!("cannot finish {}", output.display()))?;
         }
-        result?;
-
-        if is_written {
-            return Ok(entries::split_table_warnings(output));
-        }
-        Ok(Vec::from_iter(self.missing_output_warning()))
+        listings::forget_scratch(self.line, scratch)
     }
 
     /// Lets the linker report an input that we could not read. That is then the real cause of
     /// a failed device link, and the user should see it alone.
-    pub fn diagnose(&self, runner: Runner) -> Result<()> {
-        let output = runner.scratch.file("diagnosis");
-        let mut command = self.command(&[], &[]);
-        match self.line.syntax {
-            Syntax::Gnu => command.args([OsStr::new("-o"), output.as_os_str()]),
-            Syntax::Coff => command.arg(joined("-out:", output)),
-        }
-        runner.run(&command)
+    pub fn diagnose(&self, inputs: &Inputs, runner: Runner) -> Result<()> {
+        runner.run(&self.trial_command(inputs, runner.scratch))
     }
 
     /// Whether the registration may mark its images as large sections.
@@ -175,22 +179,10 @@ impl<'a> HostLink<'a> {
         }
     }
 
-    fn link_and_finish(&self, command: &Command, inputs: &Inputs, runner: Runner) -> Result<()> {
-        runner.run(command)?;
-        inputs.check_unchanged()?;
-
-        let output = self.line.output();
-        if self.line.relocatable && output.is_file() {
-            relocatable::finish(output)
-                .with_context(|| format!("cannot finish {}", output.display()))?;
-        }
-        listings::forget_scratch(self.line, runner.scratch)
-    }
-
-    fn missing_output_warning(&self) -> Option<Diagnostic> {
+    /// For a linker that succeeded and yet has not written its output.
+    pub fn missing_output_warning(&self) -> Option<Diagnostic> {
         let output = self.line.output.as_deref()?;
-        let is_stream = output == "-" || output.metadata().is_ok_and(|file| !file.is_file());
-        if is_stream {
+        if self.writes_a_stream() {
             return None;
         }
         Some(Diagnostic::strict_warning(format!(

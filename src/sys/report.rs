@@ -42,21 +42,6 @@ fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
     raw(format!("offlink: {style}{label}:{style:#} {message}\n").as_bytes());
 }
 
-/// Prints `diagnostics`, and fails if one of them is an error. `strict` is `--wrapper-strict`.
-pub fn diagnostics(diagnostics: &[Diagnostic], strict: bool) -> Result<(), Reported> {
-    let mut has_error = false;
-    for diagnostic in diagnostics {
-        let mut diagnostic = diagnostic.clone();
-        if strict && diagnostic.severity == Severity::StrictWarning {
-            diagnostic.severity = Severity::Error;
-        }
-        has_error |= diagnostic.severity == Severity::Error;
-        self::diagnostic(&diagnostic);
-    }
-
-    if has_error { Err(Reported { status: 1 }) } else { Ok(()) }
-}
-
 pub fn diagnostic(diagnostic: &Diagnostic) {
     match diagnostic.severity {
         Severity::Note => note(&diagnostic.message),
