@@ -139,6 +139,12 @@ fn mark_as_used(entry: &Path) {
 
 /// Reads a size such as `500M`, `1.5 GiB` or `4096`. All units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let size = parse_size::Config::new().with_binary().parse_size(text.trim());
+    // The crate wants a digit first, but `+5G` and `.5G` have always been accepted.
+    let mut unsigned = text.trim().trim_start_matches('+').to_owned();
+    if unsigned.starts_with('.') {
+        unsigned.insert(0, '0');
+    }
+
+    let size = parse_size::Config::new().with_binary().parse_size(unsigned);
     size.ok().with_context(|| format!("'{text}' is not a size such as 500M or 5G"))
 }
