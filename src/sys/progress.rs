@@ -4,6 +4,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::IsTerminal;
 use std::sync::Once;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 const FIRST_DRAW_AFTER: Duration = Duration::from_secs(2);
@@ -45,10 +46,13 @@ impl Progress {
             progress.lines.push(ProgressLine { bar, started: Once::new() });
         }
 
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             // Dropping the sender, when `work` returns, stops the drawing.
             let (_sender, stop) = mpsc::channel();
-            scope.spawn(|| progress.draw_until(stop, &display));
+
+            // If there is no thread left to draw them, the lines stay hidden.
+            let draw = || progress.draw_until(stop, &display);
+            let _ = thread::Builder::new().spawn_scoped(scope, draw);
             work(&progress)
         })
     }

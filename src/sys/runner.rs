@@ -6,8 +6,9 @@ use super::rope::Rope;
 use super::scratch::Scratch;
 use super::{joined, report, signals};
 use crate::format::response;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Output, Stdio};
@@ -24,7 +25,7 @@ impl Runner<'_> {
     /// Runs `command` on our own terminal, and fails if it does.
     pub fn run(&self, command: &Command) -> Result<()> {
         let Some(mut process) = self.prepare(command, &[])? else { return Ok(()) };
-        let status = process.status().with_context(|| cannot_run(&process))?;
+        let status = process.status().map_err(|cause| cannot_run(&process, cause))?;
         signals::check()?;
         Ok(command.check(status)?)
     }
@@ -43,7 +44,8 @@ impl Runner<'_> {
         input: Stdio,
     ) -> Result<Option<Output>> {
         let Some(mut process) = self.prepare(command, launcher)? else { return Ok(None) };
-        let output = process.stdin(input).output().with_context(|| cannot_run(&process))?;
+        process.stdin(input);
+        let output = process.output().map_err(|cause| cannot_run(&process, cause))?;
         signals::check()?;
         Ok(Some(output))
     }
@@ -91,9 +93,17 @@ impl Runner<'_> {
 /// Replaces this process by `command`. It returns only if that fails.
 pub fn exec(command: &Command, environment: &Environment) -> anyhow::Error {
     let mut process = command.to_process(environment);
-    anyhow!(process.exec()).context(cannot_run(&process))
+    let cause = process.exec();
+    cannot_run(&process, cause)
 }
 
-fn cannot_run(process: &process::Command) -> String {
-    format!("cannot run {}", process.get_program().display())
+fn cannot_run(process: &process::Command, cause: io::Error) -> anyhow::Error {
+    // The system's own words for this are only "Resource temporarily unavailable".
+    let is_out_of_processes = cause.kind() == io::ErrorKind::WouldBlock;
+
+    let mut error = anyhow!(cause);
+    if is_out_of_processes {
+        error = error.context("the limit on processes and threads (ulimit -u) is reached");
+    }
+    error.context(format!("cannot run {}", process.get_program().display()))
 }

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{OnceLock, mpsc};
+use std::thread;
 use std::time::Duration;
 
 /// How often a waiting task asks the jobserver again.
@@ -82,6 +83,7 @@ impl Scheduler {
         items.iter().map(work).collect()
     }
 
+    /// `None` if the threads cannot be started.
     fn pool(&self) -> Option<&ThreadPool> {
         let threads = self.threads.min(MAX_POOL_THREADS);
         self.pool
@@ -94,16 +96,21 @@ impl Scheduler {
         let mut queue = TaskQueue::new(tasks);
         let mut load = Load::default();
         let (sender, receiver) = mpsc::channel();
+        let work = &AssertUnwindSafe(work);
 
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             while load.tasks > 0 || !queue.ready.is_empty() {
                 while let Some(grant) = self.grant_next(&mut queue, &mut load) {
                     let sender = sender.clone();
-                    let work = AssertUnwindSafe(&work);
-                    scope.spawn(move || {
+                    let run_task = move || {
                         let result = panic::catch_unwind(|| work(grant.task, grant.threads));
-                        sender.send((grant, result))
-                    });
+                        let _ = sender.send((grant, result));
+                    };
+
+                    // When the system has no thread left for us, the task runs on this one.
+                    if thread::Builder::new().spawn_scoped(scope, run_task.clone()).is_err() {
+                        run_task();
+                    }
                 }
                 load.return_spare_tokens();
 
@@ -235,7 +242,7 @@ impl<'a> TaskQueue<'a> {
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// All `cores`, or the N of make's last `-jN` if that is less.
@@ -293,7 +300,7 @@ mod tests {
 
         Scheduler::fixed(1).with_limit(usize::MAX).run(&tasks, |_, _| {
             most_running.fetch_max(running.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
-            std::thread::sleep(Duration::from_millis(5));
+            thread::sleep(Duration::from_millis(5));
             running.fetch_sub(1, Ordering::SeqCst);
         });
 

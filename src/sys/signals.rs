@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 use super::{descendants, report};
+use anyhow::{Context, Result};
 use rustix::process::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -31,10 +32,13 @@ static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 static HAS_SCHEDULER: AtomicBool = AtomicBool::new(false);
 
 /// From now on, signals end the process in order.
-pub fn watch() -> io::Result<()> {
+pub fn watch() -> Result<()> {
     IS_WATCHING.store(true, Ordering::Relaxed);
     descendants::adopt_orphans();
+    install_handlers().context("cannot set up the handling of signals")
+}
 
+fn install_handlers() -> io::Result<()> {
     // `nohup` ignores SIGHUP, to ask that we outlive the terminal.
     let mut watched = vec![SIGINT, SIGTERM];
     if !is_ignored(SIGHUP) {
@@ -47,8 +51,9 @@ pub fn watch() -> io::Result<()> {
     // With a handler, a write past the limit on file size fails, and does not kill the process.
     flag::register(SIGXFSZ, Arc::default())?;
 
+    // If there is no thread left for this, a signal takes effect when the running tools have ended.
     let signals = Signals::new(watched)?;
-    thread::Builder::new().spawn(|| stop_tools_after(signals))?;
+    let _ = thread::Builder::new().spawn(|| stop_tools_after(signals));
     Ok(())
 }
 
