@@ -9,6 +9,7 @@ use crate::inputs::{DeviceImage, Inputs, Object, ObjectId};
 use crate::plan::DevicePlan;
 use crate::select::{Group, Selection};
 use crate::sys::command::Command;
+use crate::sys::escape;
 use crate::sys::report::list_all;
 use crate::target::OffloadKind;
 use bstr::ByteSlice;
@@ -189,7 +190,7 @@ impl fmt::Display for Explanation {
         }
         for target in &self.targets {
             let name = format!("{} {}", target.triple, target.arch);
-            writeln!(f, "{} ({})", name.trim_end(), list_all(&target.kinds))?;
+            writeln!(f, "{} ({})", escape::one_line(name.trim_end()), list_all(&target.kinds))?;
             for image in &target.images {
                 writeln!(f, "  {image}")?;
             }
@@ -217,7 +218,7 @@ impl fmt::Display for ExplainedWork {
             write!(f, " {}", command.line().as_bstr())?;
         }
         match &self.cache_reason {
-            Some(why) => writeln!(f, "  cache: {} ({why})", self.cache),
+            Some(why) => writeln!(f, "  cache: {} ({})", self.cache, escape::one_line(why)),
             None => writeln!(f, "  cache: {}", self.cache),
         }
     }
@@ -225,11 +226,11 @@ impl fmt::Display for ExplainedWork {
 
 impl fmt::Display for ExplainedImage {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.file)?;
-        if let Some(member) = &self.member {
-            write!(f, "({member})")?;
-        }
+        let name = match &self.member {
+            Some(member) => format!("{}({member})", self.file),
+            None => self.file.clone(),
+        };
         let target = if self.arch.is_empty() { &self.triple } else { &self.arch };
-        write!(f, " [{target}]: {}", self.reason)
+        f.write_str(&escape::one_line(&format!("{name} [{target}]: {}", self.reason)))
     }
 }

@@ -43,7 +43,7 @@ impl Args {
                 let bytes = image.load(&spool).with_context(|| file.describe(&image))?;
                 let output = self.output.join(file_name(path, &image, image.format()?, count));
                 self.write(&bytes.into(), &output)?;
-                super::print(format!("{}\n", output.display()))?;
+                super::print_path(&output)?;
                 count += 1;
             }
         }

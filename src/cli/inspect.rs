@@ -4,6 +4,7 @@ use super::files::InputFile;
 use super::{print, size};
 use crate::fatbin::{Image, Kernel, Resources};
 use crate::sys::environment::Environment;
+use crate::sys::escape;
 use crate::sys::spool::Spool;
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -108,9 +109,9 @@ impl Args {
         let mut rows = BTreeMap::<RowKey, RowTotal>::new();
         for image in file.images()? {
             let key = RowKey {
-                kind: image.kind().into(),
-                triple: image.triple().into(),
-                arch: image.arch().into(),
+                kind: escape::one_line(image.kind()),
+                triple: escape::one_line(image.triple()),
+                arch: escape::one_line(image.arch()),
             };
             let total = rows.entry(key).or_default();
             total.images += 1;
@@ -142,7 +143,7 @@ fn json_kernel(kernel: &Kernel) -> serde_json::Value {
 }
 
 fn table(file: &InputFile, rows: &BTreeMap<RowKey, RowTotal>) -> Result<String> {
-    let mut text = format!("{}: {}", file.name(None), size(file.size()));
+    let mut text = format!("{}: {}", escape::one_line(&file.name(None)), size(file.size()));
     if rows.is_empty() {
         return Ok(text + ", no device code\n");
     }
@@ -159,7 +160,7 @@ fn table(file: &InputFile, rows: &BTreeMap<RowKey, RowTotal>) -> Result<String> 
         let size = size(total.size);
         writeln!(text, "  {}  {:6} {size:>11} {share:6.1}%", widths.pad(key), total.images)?;
         for kernel in &total.kernels {
-            writeln!(text, "      {}", kernel_line(kernel))?;
+            writeln!(text, "      {}", escape::one_line(&kernel_line(kernel)))?;
         }
     }
     Ok(text)

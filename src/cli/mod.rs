@@ -19,11 +19,11 @@ use crate::sys::environment::Environment;
 use crate::sys::report::{self, Reported};
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
-use crate::sys::{file_name, joined, signals};
+use crate::sys::{escape, file_name, joined, signals};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -121,7 +121,7 @@ fn subcommand(args: Vec<OsString>, environment: &Environment) -> Result<()> {
         Err(error) => {
             let text = error.render().to_string();
             match text.strip_prefix("error: ") {
-                Some(message) => report::error(message.trim_end()),
+                Some(message) => report::error_with_details(message.trim_end()),
                 None => report::raw(text.as_bytes()),
             }
             return Err(Reported { status: 2 }.into());
@@ -154,16 +154,34 @@ fn explain_failure(error: &anyhow::Error) -> u8 {
     {
         return 128 + signal_hook::consts::SIGPIPE as u8;
     }
+
+    if let Some(failure) = error.downcast_ref::<ToolFailure>() {
+        report::error_with_details(&format!("{error:#}"));
+        return failure.status;
+    }
     report::error(format_args!("{error:#}"));
-    error.downcast_ref::<ToolFailure>().map_or(1, |failure| failure.status)
+    1
 }
 
 const CANNOT_PRINT: &str = "cannot write to standard output";
 
-/// Unlike `print!`, this does not panic when nobody reads.
+/// Prints lines of text, with their control characters escaped.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    write_to_standard_output(&escape::lines(text.as_ref()))
+}
+
+/// Prints a path on a line of its own. A script that reads it gets its very bytes.
+fn print_path(path: &Path) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return print(escape::one_line(&path.to_string_lossy()) + "\n");
+    }
+    write_to_standard_output(joined(path, "\n").as_encoded_bytes())
+}
+
+/// Unlike `print!`, this does not panic when nobody reads.
+fn write_to_standard_output(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
-    out.write_all(text.as_ref()).and_then(|()| out.flush()).context(CANNOT_PRINT)
+    out.write_all(bytes).and_then(|()| out.flush()).context(CANNOT_PRINT)
 }
 
 fn size(bytes: u64) -> String {

@@ -1,6 +1,5 @@
 use super::{PACKAGERS, WRAPPER};
 use crate::sys::environment::Environment;
-use crate::sys::joined;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
@@ -27,7 +26,7 @@ impl Args {
             Some(directory) => fill(&std::path::absolute(directory)?, &program()?)?,
             None => directory(environment)?,
         };
-        super::print(joined(directory, "\n").as_bytes())
+        super::print_path(&directory)
     }
 }
 

@@ -4,14 +4,17 @@
 use super::Execution;
 use super::tool_output::Placeholder;
 use crate::format::symbols::{self, demangle};
-use crate::graph::{Action, Artifact, ArtifactId, GoalId, Origin, Plan};
+use crate::graph::{Action, Arg, Artifact, ArtifactId, GoalId, Origin, Plan};
 use crate::sys::diagnostic::{Diagnostic, Severity};
+use crate::sys::escape;
 use crate::sys::report::{list, list_all};
 use bstr::ByteSlice;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
 const MAX_ORIGINS: usize = 3;
+const COLOUR_OPTIONS: [&str; 3] =
+    ["--color-diagnostics", "--color-diagnostics=always", "-fcolor-diagnostics"];
 
 /// One message of a tool, with its continuation lines, and the goals for which it was printed.
 struct MergedMessage {
@@ -87,13 +90,28 @@ fn messages_of(execution: &Execution, goal: GoalId) -> Vec<Vec<u8>> {
         if let Some(outcome) = execution.outcome(id)
             && !outcome.printed.stderr.is_empty()
         {
-            let names = UserNames::new(plan, &plan.actions()[id]);
+            let action = &plan.actions()[id];
+            let names = UserNames::new(plan, action);
             for lines in split_into_messages(&outcome.printed.stderr) {
-                messages.push(names.apply_to_message(&lines));
+                let text = names.apply_to_message(&lines);
+                messages.push(if is_asked_for_colour(action) {
+                    text
+                } else {
+                    escape::lines(&text)
+                });
             }
         }
     }
     messages
+}
+
+/// A user who passes `--color-diagnostics` to a device linker wants its escape sequences.
+fn is_asked_for_colour(action: &Action) -> bool {
+    let Some(run) = action.tool_run() else { return false };
+    run.args.iter().any(|arg| match arg {
+        Arg::Text(text) => COLOUR_OPTIONS.iter().any(|option| text == option),
+        _ => false,
+    })
 }
 
 /// A line that is indented, or starts with lld's `>>>`, continues the message before it.
@@ -133,7 +151,8 @@ impl<'a> UserNames<'a> {
                 text.extend(placeholder.before);
                 rest = placeholder.after;
                 let name = self.input_name(placeholder.input, &mut rest);
-                text.extend(name.unwrap_or_else(|| self.combined_name(lines[0])).bytes());
+                let name = name.unwrap_or_else(|| self.combined_name(lines[0]));
+                text.extend(escape::one_line(&name).bytes());
             }
             text.extend(rest);
             text.push(b'\n');

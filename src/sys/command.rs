@@ -148,10 +148,14 @@ fn needs_quotes(arg: &OsStr) -> bool {
 fn push_quoted(line: &mut Vec<u8>, arg: &OsStr) {
     line.push(b'"');
     for &byte in arg.as_bytes() {
-        if b"\"$\\`".contains(&byte) {
-            line.push(b'\\');
+        if byte.is_ascii_control() {
+            // A shell reads escapes only within `$'...'`.
+            line.extend(format!("\"$'\\x{byte:02x}'\"").bytes());
+        } else if b"\"$\\`".contains(&byte) {
+            line.extend([b'\\', byte]);
+        } else {
+            line.push(byte);
         }
-        line.push(byte);
     }
     line.push(b'"');
 }
@@ -162,14 +166,14 @@ mod tests {
 
     #[test]
     fn a_shell_reads_the_line_back_as_the_same_arguments() {
-        let args = ["[%s]", "plain", "", "a b", "$HOME", "`id`", "\"", "\\", "'"];
+        let args = ["[%s]", "plain", "", "a b", "$HOME", "`id`", "\"", "\\", "'", "a\n\x1b"];
         let mut printf = Command::new("printf");
         printf.args(args);
 
         let line = printf.line();
-        let mut shell = std::process::Command::new("sh");
+        let mut shell = std::process::Command::new("bash");
         let printed = shell.arg("-c").arg(OsStr::from_bytes(&line)).output().unwrap().stdout;
 
-        assert_eq!(printed, br#"[plain][][a b][$HOME][`id`]["][\][']"#);
+        assert_eq!(printed, b"[plain][][a b][$HOME][`id`][\"][\\]['][a\n\x1b]");
     }
 }

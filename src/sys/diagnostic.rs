@@ -13,7 +13,8 @@ pub enum Severity {
 pub struct Diagnostic {
     pub severity: Severity,
     pub message: String,
-    /// Lines of a tool's own output, which follow the message as they are.
+    /// Lines of a tool's own output, which follow the message as they are. Whoever fills this in
+    /// escapes the control characters, and may spare the tool's colours.
     pub tool_output: Vec<u8>,
 }
 

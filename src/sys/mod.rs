@@ -5,6 +5,7 @@ pub mod command;
 mod descendants;
 pub mod diagnostic;
 pub mod environment;
+pub mod escape;
 pub mod progress;
 pub mod report;
 pub mod rope;

@@ -1,5 +1,6 @@
 //! A line per target on the terminal, once a link has taken long enough to make people wonder.
 
+use super::escape;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::IsTerminal;
 use std::sync::Once;
@@ -42,7 +43,7 @@ impl Progress {
         let mut progress = Self::hidden();
         for label in labels {
             let bar = ProgressBar::no_length().with_style(style("{msg}")).with_message("waiting");
-            let bar = display.add(bar).with_prefix(label);
+            let bar = display.add(bar).with_prefix(escape::one_line(&label));
             progress.lines.push(ProgressLine { bar, started: Once::new() });
         }
 

@@ -1,6 +1,8 @@
-//! Messages to the user, in the toolchain's habit: `offlink: error: ...`.
+//! Messages to the user, in the toolchain's habit: `offlink: error: ...`. Control characters are
+//! escaped here, on the way out, so no caller has to think of them.
 
 use super::diagnostic::{Diagnostic, Severity};
+use super::escape;
 use anstyle::{AnsiColor, Style};
 use std::fmt::Display;
 use std::io::Write;
@@ -16,6 +18,13 @@ pub fn error(message: impl Display) {
     labelled("error", AnsiColor::Red, message);
 }
 
+/// An error whose first line is the message, and whose other lines are its details.
+pub fn error_with_details(text: &str) {
+    let Some((message, details)) = text.split_once('\n') else { return error(text) };
+    error(message);
+    raw(format!("{details}\n").as_bytes());
+}
+
 pub fn warning(message: impl Display) {
     labelled("warning", AnsiColor::Magenta, message);
 }
@@ -26,11 +35,16 @@ pub fn note(message: impl Display) {
 
 /// Passes on what is meant for standard output during a link, which a closed pipe must not fail.
 pub fn standard_output(bytes: &[u8]) {
-    let _ = std::io::stdout().write_all(bytes);
+    let _ = std::io::stdout().write_all(&escape::lines(bytes));
+}
+
+/// Writes whole lines to standard error, without a label.
+pub fn raw(lines: &[u8]) {
+    write(&escape::lines(lines));
 }
 
 /// Writes to standard error in one piece. If that fails there is nobody to tell.
-pub fn raw(bytes: &[u8]) {
+fn write(bytes: &[u8]) {
     let _ = std::io::stderr().write_all(bytes);
 }
 
@@ -39,7 +53,8 @@ fn labelled(label: &str, colour: AnsiColor, message: impl Display) {
         anstream::ColorChoice::Never => Style::new(),
         _ => colour.on_default().bold(),
     };
-    raw(format!("offlink: {style}{label}:{style:#} {message}\n").as_bytes());
+    let message = escape::one_line(&message.to_string());
+    write(format!("offlink: {style}{label}:{style:#} {message}\n").as_bytes());
 }
 
 pub fn diagnostic(diagnostic: &Diagnostic) {
@@ -48,7 +63,7 @@ pub fn diagnostic(diagnostic: &Diagnostic) {
         Severity::Warning | Severity::StrictWarning => warning(&diagnostic.message),
         Severity::Error => error(&diagnostic.message),
     }
-    raw(&diagnostic.tool_output);
+    write(&diagnostic.tool_output);
 }
 
 /// "a, b, c", cut short after `most` items.
