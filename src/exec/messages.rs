@@ -2,6 +2,7 @@
 //! names in place of ours, and each message once however many targets it came from.
 
 use super::Execution;
+use super::merge::{MergedMessage, Merger, split_into_messages};
 use super::tool_output::Placeholder;
 use crate::format::symbols::{self, demangle};
 use crate::graph::{Action, Arg, Artifact, ArtifactId, GoalId, Origin, Plan};
@@ -15,14 +16,6 @@ use std::collections::HashMap;
 const MAX_ORIGINS: usize = 3;
 const COLOUR_OPTIONS: [&str; 3] =
     ["--color-diagnostics", "--color-diagnostics=always", "-fcolor-diagnostics"];
-
-/// One message of a tool, with its continuation lines, and the goals for which it was printed.
-struct MergedMessage {
-    text: Vec<u8>,
-    /// Why those goals failed, if they did.
-    failure: Option<String>,
-    goals: Vec<GoalId>,
-}
 
 /// An error for the goals that failed and a note for the others, each with the tools' messages.
 pub fn diagnostics(execution: &Execution) -> Vec<Diagnostic> {
@@ -41,7 +34,7 @@ pub fn diagnostics(execution: &Execution) -> Vec<Diagnostic> {
             None => Diagnostic::new(Severity::Note, format!("the device link for {targets} says:")),
         };
         for message in same_goals {
-            diagnostic.tool_output.extend(&message.text);
+            diagnostic.tool_output.extend(message.text(execution.plan));
         }
         diagnostics.push(diagnostic);
     }
@@ -58,28 +51,18 @@ pub(super) fn list_origins(origins: &[Origin]) -> String {
 }
 
 fn merge_goals(execution: &Execution) -> Vec<MergedMessage> {
-    let mut merged: Vec<MergedMessage> = Vec::new();
-    let mut index_by_summary = HashMap::new();
+    let mut merger = Merger::default();
     for (goal, _) in execution.plan.goals() {
         let failure = execution.error_of(goal).map(|error| format!("{error:#}"));
-        let mut texts = messages_of(execution, goal);
-        if texts.is_empty() && failure.is_some() {
-            texts.push(Vec::new());
-        }
+        let mut messages = messages_of(execution, goal);
 
-        for text in texts {
-            // lld's lists of references differ from GPU to GPU, though the error is the same.
-            let summary = text.split_str("\n>>>").next().unwrap_or_default().to_vec();
-            let index = *index_by_summary.entry((summary, failure.clone())).or_insert(merged.len());
-            if index == merged.len() {
-                merged.push(MergedMessage { text, failure: failure.clone(), goals: Vec::new() });
-            }
-            if merged[index].goals.last() != Some(&goal) {
-                merged[index].goals.push(goal);
-            }
+        // A tool that fails in silence must be reported too.
+        if messages.is_empty() && failure.is_some() {
+            messages.push(Vec::new());
         }
+        merger.add_goal(goal, failure, &messages);
     }
-    merged
+    merger.messages
 }
 
 /// The messages of `goal`'s tools, each with its continuation lines.
@@ -112,19 +95,6 @@ fn is_asked_for_colour(action: &Action) -> bool {
         Arg::Text(text) => COLOUR_OPTIONS.iter().any(|option| text == option),
         _ => false,
     })
-}
-
-/// A line that is indented, or starts with lld's `>>>`, continues the message before it.
-fn split_into_messages(text: &[u8]) -> Vec<Vec<&[u8]>> {
-    let mut messages: Vec<Vec<&[u8]>> = Vec::new();
-    for line in text.lines().filter(|line| !line.trim_ascii().is_empty()) {
-        let is_continuation = line.starts_with(b">>>") || line[0].is_ascii_whitespace();
-        match messages.last_mut() {
-            Some(message) if is_continuation => message.push(line),
-            _ => messages.push(vec![line]),
-        }
-    }
-    messages
 }
 
 /// Fills in the placeholders of one action's messages.

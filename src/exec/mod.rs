@@ -6,6 +6,7 @@
 mod execution;
 mod key;
 mod memory;
+mod merge;
 mod messages;
 mod render;
 mod staging;
