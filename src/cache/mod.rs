@@ -15,6 +15,7 @@
 mod key;
 #[cfg(test)]
 mod released_tests;
+mod tool;
 mod upkeep;
 
 pub use key::{Key, KeyBuilder};
@@ -26,6 +27,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use tool::ToolIdentities;
 
 /// A later format gets another directory, so that releases can share a cache.
 pub const FORMAT_VERSION: u32 = 1;
@@ -39,6 +41,7 @@ const FILE_DIGITS: usize = 2 * blake3::OUT_LEN - DIRECTORY_DIGITS;
 pub struct Cache {
     root: PathBuf,
     pub size_limit: u64,
+    pub tools: ToolIdentities,
 }
 
 pub struct CacheEntry {
@@ -50,7 +53,8 @@ pub struct CacheEntry {
 impl Cache {
     pub fn new(directory: &Path, size_limit: Option<u64>) -> Self {
         let root = directory.join(format!("offlink-v{FORMAT_VERSION}"));
-        Self { root, size_limit: size_limit.unwrap_or(DEFAULT_SIZE_LIMIT) }
+        let size_limit = size_limit.unwrap_or(DEFAULT_SIZE_LIMIT);
+        Self { root, size_limit, tools: ToolIdentities::default() }
     }
 
     /// The entry for `key`, if there is one and it is whole.

@@ -2,18 +2,58 @@
 //! directory of the build is in it, so checkouts can share entries.
 
 use super::Execution;
-use crate::cache::{Key, KeyBuilder};
+use crate::cache::{Cache, Key, KeyBuilder};
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
-use anyhow::{Result, bail};
+use crate::sys::file_name;
+use anyhow::{Result, bail, ensure};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-/// Variables through which the tools take further arguments.
-const VARIABLES: [&str; 5] =
-    ["LD_RUN_PATH", "LDEMULATION", "GNUTARGET", "LLD_REPRODUCE", "LLD_VERSION"];
+/// The variables that change what a tool writes or prints.
+const VARIABLES: [&str; 6] = [
+    "COLLECT_NO_DEMANGLE",
+    "GNUTARGET",
+    "LD_RUN_PATH",
+    "LDEMULATION",
+    "LLD_VERSION",
+    "LLVM_OVERRIDE_PRODUCER",
+];
+/// The variables that make a tool write a second file, which a hit would not restore.
+const OUTPUT_VARIABLES: [&str; 2] = ["LLD_REPRODUCE", "MOLD_REPRO"];
 
+/// The key of the action's entry in `cache`: [`of_action`], and the tools that it runs.
+pub fn of_entry(
+    cache: &Cache,
+    execution: &Execution,
+    run: &ToolRun,
+    reads: &Reads,
+    environment: &Environment,
+) -> Result<Option<Key>> {
+    let action = of_action(execution, run, reads, environment)?;
+    let mut key = KeyBuilder::new("entry");
+    add_tools(&mut key, cache, run, reads)?;
+
+    let Some(action) = action else { return Ok(None) };
+    key.key(action);
+    Ok(Some(key.finish()))
+}
+
+/// Adds the builds of offlink, of the action's tool, and of the tools which that one starts.
+pub fn add_tools(key: &mut KeyBuilder, cache: &Cache, run: &ToolRun, reads: &Reads) -> Result<()> {
+    key.key(cache.tools.key_of_own_build()?);
+    key.key(cache.tools.key_of(&run.program)?);
+    if let Reads::Only { tools, .. } = reads {
+        for tool in tools {
+            key.key(cache.tools.key_of(tool)?);
+        }
+    }
+    Ok(())
+}
+
+/// Tells the action from the others of one link, during which the tools stay the same.
+///
 /// `None` if one of the inputs has not been made. An error says why there can be no key.
 pub fn of_action(
     execution: &Execution,
@@ -45,15 +85,15 @@ pub fn add_command(
     reads: &Reads,
     environment: &Environment,
 ) -> Result<()> {
-    let indirect_tools = match reads {
-        Reads::Only { tools, .. } => tools,
-        Reads::Unknown(why) => bail!("{why}"),
-    };
-    key.tool(&run.program, environment)?;
-    for tool in indirect_tools {
-        key.tool(tool, environment)?;
+    if let Reads::Unknown(why) = reads {
+        bail!("{why}");
+    }
+    for name in OUTPUT_VARIABLES {
+        ensure!(environment.variable(name).is_none(), "{name} asks for another file");
     }
 
+    // One executable may be several tools, and choose by the name that it is started under.
+    key.field("tool", file_name(&run.program).as_bytes());
     for name in VARIABLES {
         key.bytes(environment.variable(name).unwrap_or_default().as_bytes());
     }

@@ -169,7 +169,7 @@ impl Executor<'_> {
         let Some(cache) = self.cache.as_ref().filter(|_| execution.uses_cache) else {
             return Lookup::Bypass(CacheUse::Off);
         };
-        let key = match key::of_action(execution, run, reads, self.runner.environment) {
+        let key = match key::of_entry(cache, execution, run, reads, self.runner.environment) {
             Ok(Some(key)) => key,
             Ok(None) => return Lookup::Miss(None),
             Err(why) => return Lookup::Bypass(CacheUse::unusable(&why)),
@@ -194,15 +194,18 @@ impl Executor<'_> {
         output: &Blob,
         printed: &ToolOutput,
     ) -> CacheUse {
+        let Some(cache) = &self.cache else { return CacheUse::Off };
+
         // If a file changed while the tool ran, the output may not be the one that `key` stands for.
-        let key_now = key::of_action(execution, run, reads, self.runner.environment);
-        if let Some(cache) = &self.cache
-            && key_now.is_ok_and(|now| now == Some(key))
-            && let Err(why) = cache.put(key, &printed.encode(), &output.clone().into())
-        {
-            return CacheUse::unusable(&why);
+        let key_now = key::of_entry(cache, execution, run, reads, self.runner.environment);
+        if key_now.ok() != Some(Some(key)) || cache.tools.any_has_changed() {
+            return CacheUse::Miss;
         }
-        CacheUse::Miss
+
+        match cache.put(key, &printed.encode(), &output.clone().into()) {
+            Ok(()) => CacheUse::Miss,
+            Err(why) => CacheUse::unusable(&why),
+        }
     }
 
     /// Returns the tool's output file, which is empty in a dry run.

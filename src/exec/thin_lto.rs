@@ -44,6 +44,7 @@ impl<'a> ThinLtoCache<'a> {
         }
         let mut key = KeyBuilder::new("ThinLTO modules");
         key::add_command(&mut key, plan, run, reads, environment).ok()?;
+        key::add_tools(&mut key, cache, run, reads).ok()?;
         // This name starts with the program's own, which keeps the programs of a build apart.
         key.bytes(file_name(output).as_bytes());
         let key = key.finish();
@@ -61,6 +62,9 @@ impl<'a> ThinLtoCache<'a> {
 
     /// Saves the files that lld used last. A failure only makes the next link slower.
     pub fn store(self, module_count: usize) {
+        if self.cache.tools.any_has_changed() {
+            return;
+        }
         if let Ok(archive) = self.pack(module_count * VERSIONS_PER_MODULE) {
             let _ = self.cache.put(self.key, &[], &archive);
         }

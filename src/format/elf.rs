@@ -1,7 +1,7 @@
 //! Questions about an ELF file that its headers alone can answer.
 
 use super::{Result, malformed, offload};
-use object::read::elf::{FileHeader, SectionHeader};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, ReadRef, elf};
 
 /// The size of the larger of the two file headers.
@@ -125,6 +125,42 @@ impl<'a> Dynamic<'a> {
                 elf::DT_SONAME => found.soname = Some(table.string(entry)?),
                 elf::DT_NEEDED => found.needed.push(table.string(entry)?),
                 _ => {}
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// What the program headers of a program or a shared object say about it.
+#[derive(Default)]
+pub struct Executable<'a> {
+    /// The path of the dynamic loader. A static program has none.
+    pub interpreter: Option<&'a [u8]>,
+    pub build_id: Option<&'a [u8]>,
+}
+
+impl<'a> Executable<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        if ElfHeader::parse(bytes)?.is_64 {
+            Self::new(elf::FileHeader64::<Endianness>::parse(bytes)?, bytes)
+        } else {
+            Self::new(elf::FileHeader32::<Endianness>::parse(bytes)?, bytes)
+        }
+    }
+
+    fn new(header: &'a impl FileHeader, bytes: &'a [u8]) -> Result<Self> {
+        let endian = header.endian()?;
+        let mut found = Self::default();
+        for segment in header.program_headers(endian, bytes)? {
+            if let Some(path) = segment.interpreter(endian, bytes)? {
+                found.interpreter = Some(path);
+            }
+
+            let Some(mut notes) = segment.notes(endian, bytes)? else { continue };
+            while let Some(note) = notes.next()? {
+                if note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID {
+                    found.build_id = Some(note.desc());
+                }
             }
         }
         Ok(found)
