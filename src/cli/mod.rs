@@ -13,7 +13,7 @@ mod prune;
 mod run;
 mod shim;
 
-use crate::args::{self, Invocation, Role};
+use crate::args::{self, Invocation, Options, Role};
 use crate::sys::command::ToolFailure;
 use crate::sys::environment::Environment;
 use crate::sys::report::{self, Reported};
@@ -22,13 +22,18 @@ use crate::sys::trace::Trace;
 use crate::sys::{escape, file_name, joined, signals};
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 const WRAPPER: &str = "clang-linker-wrapper";
 const PACKAGERS: [&str; 2] = ["llvm-offload-binary", "clang-offload-packager"];
+/// The names under which compilers look for a linker: `ld`, and one for each `-fuse-ld=`.
+const LINKERS: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
+
+const USAGE_ERROR: u8 = 2;
+const CANNOT_PRINT: &str = "cannot write to standard output";
 
 /// Links and registers the GPU code in host objects: a replacement for clang-linker-wrapper.
 #[derive(Parser)]
@@ -57,76 +62,106 @@ pub fn main() -> ExitCode {
     signals::survive_truncated_inputs();
     let mut args = std::env::args_os();
     let program = args.next().unwrap_or_default();
-    let result = dispatch(&file_name(Path::new(&program)), args.collect(), &Environment::read());
+    let result = dispatch(Path::new(&program), args.collect(), &Environment::read());
     signals::die_if_received();
-    result.map_or_else(|error| explain_failure(&error).into(), |()| ExitCode::SUCCESS)
+
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => report_failure(&error).into(),
+    }
 }
 
-fn dispatch(name: &str, args: Vec<OsString>, environment: &Environment) -> Result<()> {
-    let is_about_us = match &args[..] {
-        [only] => ["--help", "-h", "--help-hidden", "--version"].iter().any(|word| only == word),
-        args => args.is_empty(),
-    };
-    let is_linker = name.rsplit('-').any(|part| part == "ld" || part.starts_with("ld."));
+/// `program` is the path that we were started by.
+fn dispatch(program: &Path, args: Vec<OsString>, environment: &Environment) -> Result<()> {
+    let name = file_name(program);
+
+    // LLVM's tools may have a triple before their name, and a version after it.
     if PACKAGERS.iter().any(|packager| name.contains(packager)) {
-        subcommand([vec!["pack".into()], pack::as_llvm_reads(&args)?].concat(), environment)
-    } else if name.contains(WRAPPER) && !is_about_us {
-        link(Role::Wrapper, args, environment)
-    } else if !is_linker && (is_about_us || looks_like_subcommand(&args[0])) {
-        subcommand(
-            args.into_iter()
-                .map(|arg| if arg == "--help-hidden" { "--help".into() } else { arg })
-                .collect(),
-            environment,
-        )
-    } else {
-        link(Role::Linker(name.into()), args, environment)
+        let mut pack_args = vec![OsString::from("pack")];
+        pack_args.extend(pack::as_llvm_reads(&args)?);
+        return subcommand(pack_args, environment);
+    }
+    if name.contains(WRAPPER) && !asks_about_offlink(&args) {
+        return link(Role::Wrapper, args, environment);
+    }
+
+    // Under a linker's name, even --version and --help are for the real linker.
+    if !is_linker_name(&name) && (asks_about_offlink(&args) || looks_like_subcommand(&args[0])) {
+        return subcommand(with_plain_help(args), environment);
+    }
+    link(Role::Linker(name.into()), args, environment)
+}
+
+/// `ld`, `ld.gold` or `aarch64-linux-gnu-ld`.
+fn is_linker_name(name: &str) -> bool {
+    name.split('-').any(|part| part == "ld" || part.starts_with("ld."))
+}
+
+/// Whether the answer to `args` is our help or our version.
+fn asks_about_offlink(args: &[OsString]) -> bool {
+    match args {
+        [] => true,
+        [only] => matches!(only.to_str(), Some("--help" | "-h" | "--help-hidden" | "--version")),
+        _ => false,
     }
 }
 
 /// A misspelt subcommand should get clap's suggestion, not a linker's "no such file".
-fn looks_like_subcommand(word: &OsString) -> bool {
-    let is_word =
-        word.to_str().is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
-    is_word && (!Path::new(word).is_file() || command().find_subcommand(word).is_some())
+fn looks_like_subcommand(arg: &OsStr) -> bool {
+    let is_alphabetic = arg.as_encoded_bytes().iter().all(u8::is_ascii_alphabetic);
+    is_alphabetic && (!Path::new(arg).is_file() || command().find_subcommand(arg).is_some())
+}
+
+/// LLVM's tools have `--help-hidden`. Our help hides nothing.
+fn with_plain_help(mut args: Vec<OsString>) -> Vec<OsString> {
+    for arg in &mut args {
+        if arg == "--help-hidden" {
+            *arg = "--help".into();
+        }
+    }
+    args
 }
 
 fn link(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<()> {
-    let scheduler = Scheduler::from_environment(environment);
+    // The jobserver is opened before any file, which could take the number of its closed pipe.
+    let mut scheduler = Scheduler::from_environment(environment);
     let invocation = Invocation::parse(role, args, environment)?;
-    let options = &invocation.options;
-    // A scheduler queues jobs itself, and this machine's cores are no limit to it.
-    let scheduler = match options.jobs.or((!options.launcher.is_empty()).then_some(usize::MAX)) {
-        Some(limit) => scheduler.with_limit(limit),
-        None => scheduler,
-    };
+    if let Some(limit) = job_limit(&invocation.options) {
+        scheduler = scheduler.with_limit(limit);
+    }
+
     let trace = Trace::start();
     let result = crate::link::link(&invocation, environment, &scheduler, &trace);
-    match &options.time_trace {
-        Some(path) => {
-            let beside_output = joined(invocation.line.output(), ".time-trace");
-            let path = if path == Path::new("") { beside_output.as_ref() } else { path.as_path() };
-            result.and(trace.save(path, options.time_trace_granularity))
-        }
-        None => result,
-    }
+
+    // A failed link gets its trace too, but its own error comes first.
+    let saved = save_trace(trace, &invocation);
+    result.and(saved)
 }
 
-fn subcommand(args: Vec<OsString>, environment: &Environment) -> Result<()> {
-    let matches =
-        command().try_get_matches_from([OsString::from("offlink")].into_iter().chain(args));
-    let cli = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+fn job_limit(options: &Options) -> Option<usize> {
+    if options.jobs.is_none() && !options.launcher.is_empty() {
+        // A launcher queues jobs itself, so this machine's cores are no limit.
+        return Some(usize::MAX);
+    }
+    options.jobs
+}
+
+fn save_trace(trace: Trace, invocation: &Invocation) -> Result<()> {
+    let options = &invocation.options;
+    let Some(mut path) = options.time_trace.clone() else { return Ok(()) };
+    if path.as_os_str().is_empty() {
+        path = joined(invocation.line.output(), ".time-trace").into();
+    }
+    trace.save(&path, options.time_trace_granularity)
+}
+
+fn subcommand(mut args: Vec<OsString>, environment: &Environment) -> Result<()> {
+    args.insert(0, "offlink".into());
+    let cli = match parse_subcommand(args) {
         Ok(cli) => cli,
-        Err(error) if !error.use_stderr() => return error.print().context(CANNOT_PRINT),
-        Err(error) => {
-            let text = error.render().to_string();
-            match text.strip_prefix("error: ") {
-                Some(message) => report::error_with_details(message.trim_end()),
-                None => report::raw(text.as_bytes()),
-            }
-            return Err(Reported { status: 2 }.into());
-        }
+        Err(error) => return show_clap_message(&error),
     };
+
     match cli {
         Cli::Shim(args) => args.run(environment),
         Cli::Run(args) => args.run(environment),
@@ -142,15 +177,34 @@ fn subcommand(args: Vec<OsString>, environment: &Environment) -> Result<()> {
     }
 }
 
+fn parse_subcommand(args: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let matches = command().try_get_matches_from(args)?;
+    Cli::from_arg_matches(&matches)
+}
+
+/// Clap returns its help and the version as errors too. Only a real error fails.
+fn show_clap_message(error: &clap::Error) -> Result<()> {
+    if !error.use_stderr() {
+        return error.print().context(CANNOT_PRINT);
+    }
+
+    let text = error.render().to_string();
+    match text.strip_prefix("error: ") {
+        Some(message) => report::error_with_details(message.trim_end()),
+        None => report::raw(text.as_bytes()),
+    }
+    Err(Reported { status: USAGE_ERROR }.into())
+}
+
 /// Tells the user, unless that has been done, and returns the exit status.
-fn explain_failure(error: &anyhow::Error) -> u8 {
+fn report_failure(error: &anyhow::Error) -> u8 {
     if let Some(Reported { status }) = error.downcast_ref() {
         return *status;
     }
-    // `offlink inspect | head` has simply seen enough.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+
+    // In `offlink inspect | head`, the reader has simply seen enough.
+    if let Some(error) = error.downcast_ref::<io::Error>()
+        && error.kind() == io::ErrorKind::BrokenPipe
     {
         return 128 + signal_hook::consts::SIGPIPE as u8;
     }
@@ -162,8 +216,6 @@ fn explain_failure(error: &anyhow::Error) -> u8 {
     report::error(format_args!("{error:#}"));
     1
 }
-
-const CANNOT_PRINT: &str = "cannot write to standard output";
 
 /// Prints lines of text, with their control characters escaped.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -181,7 +233,8 @@ fn print_path(path: &Path) -> Result<()> {
 /// Unlike `print!`, this does not panic when nobody reads.
 fn write_to_standard_output(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
-    out.write_all(bytes).and_then(|()| out.flush()).context(CANNOT_PRINT)
+    out.write_all(bytes).context(CANNOT_PRINT)?;
+    out.flush().context(CANNOT_PRINT)
 }
 
 fn size(bytes: u64) -> String {

@@ -1,3 +1,5 @@
+//! `offlink run`: a whole build, linked through offlink.
+
 use crate::sys::environment::Environment;
 use anyhow::{Context, Result};
 use std::ffi::OsString;
@@ -15,17 +17,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        let shim = super::shim::directory(environment)?;
-        let others = environment
-            .directories_in("COMPILER_PATH")
-            .into_iter()
-            .filter(|directory| *directory != shim);
-        let path = std::env::join_paths([shim.clone()].into_iter().chain(others))
+        let shim = super::shim::default_directory(environment)?;
+        let mut directories = environment.directories_in("COMPILER_PATH");
+        directories.retain(|directory| *directory != shim);
+        directories.insert(0, shim.clone());
+        let compiler_path = std::env::join_paths(directories)
             .with_context(|| format!("cannot put {} in COMPILER_PATH", shim.display()))?;
-        let error = std::process::Command::new(&self.command[0])
-            .args(&self.command[1..])
-            .env("COMPILER_PATH", path)
-            .exec();
-        Err(error).with_context(|| format!("cannot run {}", self.command[0].display()))
+
+        let program = &self.command[0];
+        let mut build = std::process::Command::new(program);
+        build.args(&self.command[1..]);
+        build.env("COMPILER_PATH", compiler_path);
+        Err(build.exec()).with_context(|| format!("cannot run {}", program.display()))
     }
 }

@@ -1,13 +1,14 @@
-use super::{PACKAGERS, WRAPPER};
+//! `offlink shim`: a directory of links to offlink, under the names that compilers look for.
+
+use super::{LINKERS, PACKAGERS, WRAPPER};
 use crate::sys::environment::Environment;
-use anyhow::{Context, Result, bail, ensure};
+use crate::toolchain::is_offlink;
+use anyhow::{Context, Result, bail};
 use std::fs::{self, DirBuilder};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-
-const LINKERS: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
 
 /// Print a directory of links to offlink, for `clang -B` and `gcc -B`
 ///
@@ -23,76 +24,98 @@ pub struct Args {
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let directory = match self.directory {
-            Some(directory) => fill(&std::path::absolute(directory)?, &program()?)?,
-            None => directory(environment)?,
+            Some(directory) => make_links(&std::path::absolute(directory)?, &executable()?)?,
+            None => default_directory(environment)?,
         };
         super::print_path(&directory)
     }
 }
 
-pub fn directory(environment: &Environment) -> Result<PathBuf> {
-    let program = program()?;
-    let installed = program.ancestors().nth(2).map(|prefix| prefix.join("libexec/offlink"));
-    if let Some(installed) =
-        installed.filter(|directory| names().all(|name| leads_to(&directory.join(name), &program)))
+pub fn default_directory(environment: &Environment) -> Result<PathBuf> {
+    let executable = executable()?;
+    if let Some(bin) = executable.parent()
+        && let Some(prefix) = bin.parent()
     {
-        return Ok(installed);
+        let installed = prefix.join("libexec/offlink");
+        if missing_links(&installed, &executable).is_empty() {
+            return Ok(installed);
+        }
     }
-    // One per executable, so that two builds of offlink do not take each other's.
-    let name = format!("shim-{}", &blake3::hash(program.as_os_str().as_bytes()).to_hex()[..12]);
-    let cache = environment
-        .variable("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(environment.home_directory()?.join(".cache")));
-    let in_cache = cache.and_then(|cache| fill(&cache.join("offlink").join(&name), &program).ok());
+
+    // Each executable has a directory of its own, so that two builds of offlink can run at once.
+    let hash = blake3::hash(executable.as_os_str().as_bytes());
+    let name = format!("shim-{}", &hash.to_hex()[..12]);
+    if let Some(cache) = user_cache_directory(environment)
+        && let Ok(directory) = make_links(&cache.join("offlink").join(&name), &executable)
+    {
+        return Ok(directory);
+    }
+
     // Package builds often have no home directory.
-    in_cache
-        .map_or_else(|| fill(&private_temporary_directory(environment)?.join(&name), &program), Ok)
+    let private = private_directory_in(environment.temporary_directory())?;
+    make_links(&private.join(&name), &executable)
 }
 
-fn program() -> Result<PathBuf> {
+fn executable() -> Result<PathBuf> {
     std::env::current_exe().context("cannot find the offlink executable")
 }
 
-fn names() -> impl Iterator<Item = &'static str> {
-    [WRAPPER].into_iter().chain(PACKAGERS).chain(LINKERS)
+fn user_cache_directory(environment: &Environment) -> Option<PathBuf> {
+    match environment.variable("XDG_CACHE_HOME") {
+        Some(directory) => Some(directory.into()),
+        None => Some(environment.home_directory()?.join(".cache")),
+    }
 }
 
-fn leads_to(link: &Path, program: &Path) -> bool {
-    link.canonicalize().is_ok_and(|real| real == program)
+/// The links that `directory` should have, and that do not lead to `executable` yet.
+fn missing_links(directory: &Path, executable: &Path) -> Vec<PathBuf> {
+    let mut missing = Vec::new();
+    for name in [WRAPPER].into_iter().chain(PACKAGERS).chain(LINKERS) {
+        let link = directory.join(name);
+        if !link.canonicalize().is_ok_and(|target| target == executable) {
+            missing.push(link);
+        }
+    }
+    missing
 }
 
-/// Several builds may do this at once.
-fn fill(directory: &Path, program: &Path) -> Result<PathBuf> {
+/// Returns `directory`, once all its links lead to `executable`.
+fn make_links(directory: &Path, executable: &Path) -> Result<PathBuf> {
     fs::create_dir_all(directory)
         .with_context(|| format!("cannot make {}", directory.display()))?;
-    let missing: Vec<_> =
-        names().map(|name| directory.join(name)).filter(|link| !leads_to(link, program)).collect();
-    let is_foreign = |link: &&PathBuf| link.exists() && !crate::toolchain::is_offlink(link);
-    if let Some(foreign) = missing.iter().find(is_foreign) {
-        bail!("{} exists and is not offlink; choose an empty directory", foreign.display());
+
+    let missing = missing_links(directory, executable);
+    for link in &missing {
+        if link.exists() && !is_offlink(link) {
+            bail!("{} exists and is not offlink; choose an empty directory", link.display());
+        }
     }
-    for link in missing {
-        let fresh = tempfile::Builder::new().make_in(directory, |path| symlink(program, path));
-        fresh
-            .and_then(|fresh| Ok(fresh.persist(&link)?))
+
+    for link in &missing {
+        replace_link(link, directory, executable)
             .with_context(|| format!("cannot make {}", link.display()))?;
     }
     Ok(directory.into())
 }
 
-fn private_temporary_directory(environment: &Environment) -> Result<PathBuf> {
+/// The link is renamed into its place, since several builds may make it at once.
+fn replace_link(link: &Path, directory: &Path, executable: &Path) -> std::io::Result<()> {
+    let new_link = tempfile::Builder::new().make_in(directory, |path| symlink(executable, path))?;
+    Ok(new_link.persist(link)?)
+}
+
+/// A directory in which no other user can put a linker, though all may write to `parent`.
+fn private_directory_in(parent: &Path) -> Result<PathBuf> {
     let user = rustix::process::getuid().as_raw();
-    let directory = environment.temporary_directory().join(format!("offlink-shims-{user}"));
-    match DirBuilder::new().mode(0o700).create(&directory) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-            bail!("cannot make {}: {error}", directory.display())
-        }
-        _ => ensure!(
-            directory.symlink_metadata()?.uid() == user,
-            "{} belongs to another user",
-            directory.display()
-        ),
+    let directory = parent.join(format!("offlink-shims-{user}"));
+
+    if let Err(error) = DirBuilder::new().mode(0o700).create(&directory)
+        && error.kind() != ErrorKind::AlreadyExists
+    {
+        bail!("cannot make {}: {error}", directory.display());
+    }
+    if directory.symlink_metadata()?.uid() != user {
+        bail!("{} belongs to another user", directory.display());
     }
     Ok(directory)
 }
