@@ -1,5 +1,7 @@
+//! `offlink completions`: shell completions and man pages, which clap derives from the subcommands.
+
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Print completions for a shell, or write the man pages
 #[derive(clap::Args)]
@@ -14,17 +16,20 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         if let Some(directory) = self.man {
-            let write = || {
-                std::fs::create_dir_all(&directory)
-                    .and_then(|()| clap_mangen::generate_to(super::command(), &directory))
-            };
-            return write()
+            return write_man_pages(&directory)
                 .with_context(|| format!("cannot write man pages to {}", directory.display()));
         }
+
+        // Clap would panic if it wrote to a closed pipe itself.
         let mut script = Vec::new();
-        self.shell.into_iter().for_each(|shell| {
-            clap_complete::generate(shell, &mut super::command(), "offlink", &mut script)
-        });
+        if let Some(shell) = self.shell {
+            clap_complete::generate(shell, &mut super::command(), "offlink", &mut script);
+        }
         super::print(script)
     }
+}
+
+fn write_man_pages(directory: &Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(directory)?;
+    clap_mangen::generate_to(super::command(), directory)
 }

@@ -1,23 +1,37 @@
+//! `offlink doctor`: which tools are installed, and what they can link.
+
+use super::LINKERS;
 use crate::sys::environment::Environment;
 use crate::sys::report::list_all;
-use crate::toolchain::{Clang, Cuda, Linker, Llvm};
+use crate::toolchain::{Clang, Cuda, Linker, Llvm, Toolchain};
 use anyhow::Result;
-use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// What each kind of device link runs; of names joined by `|`, one is enough.
-const NEEDS: [(&str, &[&str]); 8] = [
-    ("CPU (OpenMP)", &["ld|ld.lld"]),
-    ("amdgcn", &["ld.lld"]),
-    ("amdgcn, incremental", &["ld.lld", "opt"]),
-    ("nvptx from cubins (CUDA)", &["nvlink", "fatbinary"]),
-    ("nvptx from bitcode", &["clang-nvlink-wrapper", "ptxas", "nvlink"]),
-    ("spirv64 from bitcode", &["llvm-link", "clang|llc|llvm-spirv"]),
-    ("spirv64 from SPIR-V", &["spirv-link"]),
-    ("SYCL", &["clang-sycl-linker"]),
-];
-const LINKERS: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
 const CUDA_TOOLS: [&str; 3] = ["nvlink", "fatbinary", "ptxas"];
+
+/// A kind of device link, and the tools that it runs.
+struct DeviceLink {
+    name: &'static str,
+    /// Of the tools in each inner list, one is enough.
+    needs: &'static [&'static [&'static str]],
+}
+
+const DEVICE_LINKS: [DeviceLink; 8] = [
+    DeviceLink { name: "CPU (OpenMP)", needs: &[&["ld", "ld.lld"]] },
+    DeviceLink { name: "amdgcn", needs: &[&["ld.lld"]] },
+    DeviceLink { name: "amdgcn, incremental", needs: &[&["ld.lld"], &["opt"]] },
+    DeviceLink { name: "nvptx from cubins (CUDA)", needs: &[&["nvlink"], &["fatbinary"]] },
+    DeviceLink {
+        name: "nvptx from bitcode",
+        needs: &[&["clang-nvlink-wrapper"], &["ptxas"], &["nvlink"]],
+    },
+    DeviceLink {
+        name: "spirv64 from bitcode",
+        needs: &[&["llvm-link"], &["clang", "llc", "llvm-spirv"]],
+    },
+    DeviceLink { name: "spirv64 from SPIR-V", needs: &[&["spirv-link"]] },
+    DeviceLink { name: "SYCL", needs: &[&["clang-sycl-linker"]] },
+];
 
 /// List the toolchains found, and the targets that each can link
 #[derive(clap::Args)]
@@ -29,56 +43,87 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        let (mut chosen, cuda) = (
-            crate::args::from_environment(environment)?.llvm_bin,
-            Cuda::new(environment, self.cuda_path),
-        );
-        let linker =
-            |name: &str| Linker::search(environment, name, None).ok().map(|linker| linker.path);
+        let mut chosen_llvm = crate::args::from_environment(environment)?.llvm_bin;
         let mut text = format!("offlink {}\n", env!("CARGO_PKG_VERSION"));
-        let mut section = |title: &str, names: &[&str], find: &dyn Fn(&str) -> Option<PathBuf>| {
-            let place =
-                |name| find(name).map_or("not found".into(), |path| path.display().to_string());
-            text += &format!("\n{title}\n");
-            names.iter().for_each(|name| _ = writeln!(text, "  {name:26}{}", place(name)));
-        };
-        section("Host linkers", &LINKERS, &linker);
-        section("CUDA", &CUDA_TOOLS, &|name| cuda.tool(name).ok());
 
-        if let Some(wrong) = chosen.take_if(|directory| !directory.is_dir()) {
-            let wrong = wrong.display();
-            writeln!(text, "\nOFFLINK_LLVM_BIN names {wrong}, which is not a directory.")?;
+        text += "\nHost linkers\n";
+        for name in LINKERS {
+            let linker = Linker::search(environment, name, None).ok();
+            text += &tool_row(name, linker.map(|linker| linker.path));
         }
-        let installations = Llvm::new(environment, chosen, None, None).installations();
+
+        text += "\nCUDA\n";
+        let cuda = Cuda::new(environment, self.cuda_path.clone());
+        for name in CUDA_TOOLS {
+            text += &tool_row(name, cuda.tool(name).ok());
+        }
+
+        if let Some(directory) = &chosen_llvm
+            && !directory.is_dir()
+        {
+            let directory = directory.display();
+            text += &format!("\nOFFLINK_LLVM_BIN names {directory}, which is not a directory.\n");
+            chosen_llvm = None;
+        }
+
+        let installations = Llvm::new(environment, chosen_llvm, None, None).installations();
         if installations.is_empty() {
             text +=
                 "\nNo LLVM was found. Install clang and lld 19 to 23, or set OFFLINK_LLVM_BIN.\n";
         }
         for directory in installations {
-            let major = Clang::in_directory(&directory).major;
-            let llvm = Llvm::new(environment, Some(directory.clone()), None, major);
-            let is_found = |name: &str| match name {
-                "ld" => linker(name).is_some(),
-                "spirv-link" | "llvm-spirv" => llvm.companion(name, "").is_ok(),
-                _ if CUDA_TOOLS.contains(&name) => cuda.tool(name).is_ok(),
-                _ => llvm.tool(name).is_ok(),
-            };
-            let version = major.map_or("of unknown version".into(), |major| major.to_string());
-            writeln!(text, "\nLLVM {version} in {}", directory.display())?;
-            for (target, tools) in NEEDS {
-                let missing: Vec<_> = tools
-                    .iter()
-                    .filter(|any| !any.split('|').any(is_found))
-                    .map(|any| any.replace('|', " or "))
-                    .collect();
-                let verdict = if missing.is_empty() {
-                    "yes".into()
-                } else {
-                    format!("no: lacks {}", list_all(missing))
-                };
-                writeln!(text, "  {target:26}{verdict}")?;
-            }
+            text += &self.describe_llvm(&directory, environment);
         }
         super::print(text)
     }
+
+    /// A heading for the LLVM in `directory`, and a row for each kind of device link.
+    fn describe_llvm(&self, directory: &Path, environment: &Environment) -> String {
+        let major = Clang::in_directory(directory).major;
+        let toolchain = Toolchain {
+            llvm: Llvm::new(environment, Some(directory.into()), None, major),
+            cuda: Cuda::new(environment, self.cuda_path.clone()),
+        };
+
+        let version = match major {
+            Some(major) => major.to_string(),
+            None => "of unknown version".into(),
+        };
+        let mut text = format!("\nLLVM {version} in {}\n", directory.display());
+        for link in &DEVICE_LINKS {
+            text += &row(link.name, &verdict(link, &toolchain));
+        }
+        text
+    }
+}
+
+fn verdict(link: &DeviceLink, toolchain: &Toolchain) -> String {
+    let mut missing = Vec::new();
+    for alternatives in link.needs {
+        if !alternatives.iter().any(|tool| has_tool(toolchain, tool)) {
+            missing.push(alternatives.join(" or "));
+        }
+    }
+
+    if missing.is_empty() { "yes".into() } else { format!("no: lacks {}", list_all(missing)) }
+}
+
+fn has_tool(toolchain: &Toolchain, name: &str) -> bool {
+    match name {
+        "ld" => Linker::search(toolchain.llvm.environment(), name, None).is_ok(),
+        "spirv-link" | "llvm-spirv" => toolchain.llvm.companion(name, "").is_ok(),
+        _ if CUDA_TOOLS.contains(&name) => toolchain.cuda.tool(name).is_ok(),
+        _ => toolchain.llvm.tool(name).is_ok(),
+    }
+}
+
+fn tool_row(name: &str, path: Option<PathBuf>) -> String {
+    match path {
+        Some(path) => row(name, &path.to_string_lossy()),
+        None => row(name, "not found"),
+    }
+}
+
+fn row(name: &str, value: &str) -> String {
+    format!("  {name:26}{value}\n")
 }

@@ -1,3 +1,5 @@
+//! `offlink explain`: the plan of a link, which is not run.
+
 use crate::args::{ExplainFormat, Invocation, Role};
 use crate::sys::environment::Environment;
 use crate::sys::scheduler::Scheduler;
@@ -25,15 +27,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let scheduler = Scheduler::from_environment(environment);
-        let explanation = crate::link::explain(
-            &Invocation::parse(Role::Linker("ld".into()), self.args, environment)?,
-            environment,
-            &scheduler,
-        )?;
-        super::print(explanation.render(if self.json {
-            ExplainFormat::Json
-        } else {
-            ExplainFormat::Text
-        }))
+        let invocation = Invocation::parse(Role::Linker("ld".into()), self.args, environment)?;
+        let explanation = crate::link::explain(&invocation, environment, &scheduler)?;
+
+        let format = if self.json { ExplainFormat::Json } else { ExplainFormat::Text };
+        super::print(explanation.render(format))
     }
 }
