@@ -21,10 +21,13 @@
 //! # }
 //! ```
 
-// Beneath the stages.
+// `docs/design.md` gives each module's job, and the order in which they may use each other.
+
+// Values and their byte layouts, with no I/O.
 mod format;
 mod target;
 
+// What the linker and the library share.
 mod backend;
 mod cache;
 mod container;
@@ -33,7 +36,7 @@ mod graph;
 mod sys;
 mod toolchain;
 
-// The stages of a link, which `link` runs in the order of `docs/design.md`.
+// The linker: `link` runs the others as its stages.
 mod args;
 mod explain;
 mod host;
@@ -44,14 +47,15 @@ mod plan;
 mod register;
 mod select;
 
-// Beside them.
+// The library, its C API, and the command line.
 mod capi;
 mod cli;
 mod fatbin;
+mod rewrite;
+
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-mod rewrite;
 
 #[doc(hidden)]
 pub use cli::main;
