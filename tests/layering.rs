@@ -137,6 +137,6 @@ fn one_module_reads_the_environment() {
 
 #[test]
 fn unsafe_code_stays_at_the_edges() {
-    let edges = ["capi", "sys::blob", "sys::scheduler", "sys::signals"];
+    let edges = ["capi", "format::pod", "sys::blob", "sys::scheduler", "sys::signals"];
     assert_eq!(modules_with(&["allow(unsafe_code"]), edges);
 }

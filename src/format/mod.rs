@@ -3,9 +3,9 @@
 pub mod amdgpu;
 pub mod archive;
 pub mod bitcode;
-mod bitstream;
 pub mod bundle;
 pub mod compressed;
+mod cursor;
 pub mod elf;
 pub mod elf_edit;
 pub mod entry;
@@ -16,12 +16,17 @@ pub mod linked_entries;
 pub mod nvidia;
 pub mod object_code;
 pub mod offload;
+mod pod;
 pub mod response;
 pub mod sanitizer;
 pub mod script;
 pub mod spirv;
 mod symbol;
 pub mod symbols;
+
+use cursor::Cursor;
+use object::FileKind;
+use pod::pod_struct;
 
 /// What is wrong with some bytes. The caller knows, and adds, where they came from.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +41,7 @@ impl From<object::Error> for Error {
     }
 }
 
+/// Returns an [`Error`] with this message.
 macro_rules! malformed {
     ($($message:tt)*) => { return Err($crate::format::Error(format!($($message)*))) };
 }
@@ -74,54 +80,22 @@ impl Magic {
             (offload::MAGIC, Magic::OffloadBinary),
             (spirv::MAGIC, Magic::Spirv),
         ];
-        if let Some(&(_, magic)) = PREFIXES.iter().find(|(prefix, _)| bytes.starts_with(prefix)) {
-            return magic;
+        for (prefix, magic) in PREFIXES {
+            if bytes.starts_with(prefix) {
+                return magic;
+            }
         }
-        match object::FileKind::parse(bytes) {
-            // First, because a size can look like COFF's two bytes of magic.
-            _ if bytes.get(4..8) == Some(spirv::MAGIC) => Self::SizePrefixedSpirv,
-            Ok(object::FileKind::Coff | object::FileKind::CoffBig) => Self::Coff,
-            Ok(object::FileKind::Pe32 | object::FileKind::Pe64) => Self::Pe,
+
+        // This test comes before COFF's, because a size can look like COFF's two bytes of magic.
+        if bytes.get(4..8) == Some(spirv::MAGIC) {
+            return Self::SizePrefixedSpirv;
+        }
+
+        match FileKind::parse(bytes) {
+            Ok(FileKind::Coff | FileKind::CoffBig) => Self::Coff,
+            Ok(FileKind::Pe32 | FileKind::Pe64) => Self::Pe,
             _ => Self::Unknown,
         }
-    }
-}
-
-/// A little-endian cursor whose errors name the structure being read.
-#[derive(Clone, Copy)]
-struct Cursor<'a> {
-    rest: &'a [u8],
-    what: &'static str,
-}
-
-impl<'a> Cursor<'a> {
-    fn new(bytes: &'a [u8], what: &'static str) -> Self {
-        Self { rest: bytes, what }
-    }
-
-    fn take(&mut self, length: u64) -> Result<&'a [u8]> {
-        match usize::try_from(length).ok().and_then(|n| self.rest.split_off(..n)) {
-            Some(taken) => Ok(taken),
-            None => malformed!("{} is cut short", self.what),
-        }
-    }
-
-    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let mut array = [0; N];
-        array.copy_from_slice(self.take(N as u64)?);
-        Ok(array)
-    }
-
-    fn u16(&mut self) -> Result<u16> {
-        self.array().map(u16::from_le_bytes)
-    }
-
-    fn u32(&mut self) -> Result<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    fn u64(&mut self) -> Result<u64> {
-        self.array().map(u64::from_le_bytes)
     }
 }
 
@@ -143,10 +117,17 @@ fn c_string(bytes: &[u8]) -> Option<&[u8]> {
 
 /// Skips the zeros that a linker puts between the pieces of a section.
 pub fn skip_padding(bytes: &[u8]) -> &[u8] {
-    // A pruned library has long runs of them.
-    let blocks = bytes.as_chunks::<64>().0.iter().take_while(|block| **block == [0; 64]).count();
-    let rest = &bytes[blocks * 64..];
-    &rest[rest.iter().position(|&byte| byte != 0).unwrap_or(rest.len())..]
+    // A pruned library has long runs of zeros, so they are compared a block at a time.
+    const ZEROS: [u8; 64] = [0; 64];
+
+    let mut rest = bytes;
+    while let Some(after) = rest.strip_prefix(&ZEROS) {
+        rest = after;
+    }
+    while let [0, after @ ..] = rest {
+        rest = after;
+    }
+    rest
 }
 
 /// The leading number of a version such as `22.1.8`.

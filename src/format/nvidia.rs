@@ -1,24 +1,48 @@
 //! NVIDIA's fatbinary, which only NVIDIA's tools write. The layout is not published.
 //!
 //! ```text
-//! header   50 ED 55 BA, u16 version, u16 header size, u64 size of the entries
-//! entry    0 u16 kind (1 PTX, 2 cubin), 4 u32 header size, 8 u64 payload size,
-//!          28 u32 architecture, 40 u64 flags; the payload follows the header
+//! a `FileHeader`, then for each image an `EntryHeader` and the payload
 //! ```
+//!
+//! Each header states its own size, since it may have more fields than we know.
 
-use super::{Cursor, Result, malformed, slice};
-use object::{Object, ObjectSymbol, SymbolFlags};
+use super::elf::ElfHeader;
+use super::{Cursor, Result, malformed, pod_struct, slice};
+use object::{LittleEndian as LE, Object, ObjectSymbol, SymbolFlags, SymbolKind, U16, U32, U64};
 
 pub const MAGIC: &[u8] = &[0x50, 0xED, 0x55, 0xBA];
 pub const SECTION: &str = ".nv_fatbin";
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
-const PTX: u16 = 1;
-const CUBIN: u16 = 2;
+const KIND_PTX: u16 = 1;
+const KIND_CUBIN: u16 = 2;
 const FLAG_ARCH_SPECIFIC: u64 = 1 << 20;
 const FLAG_FAMILY_SPECIFIC: u64 = 1 << 21;
 /// The bit of a cubin symbol's `st_other` that marks a kernel.
 const STO_ENTRY: u8 = 0x10;
+
+pod_struct! {
+    struct FileHeader {
+        magic: [u8; 4],
+        version: U16<LE>,
+        header_size: U16<LE>,
+        entries_size: U64<LE>,
+    }
+}
+
+pod_struct! {
+    struct EntryHeader {
+        kind: U16<LE>,
+        unknown_1: [u8; 2],
+        header_size: U32<LE>,
+        payload_size: U64<LE>,
+        unknown_2: [u8; 12],
+        /// The 80 of `sm_80`.
+        architecture: U32<LE>,
+        unknown_3: [u8; 8],
+        flags: U64<LE>,
+    }
+}
 
 pub struct FatbinEntry<'a> {
     pub arch: String,
@@ -36,46 +60,62 @@ pub struct Fatbinary<'a> {
 
 /// Reads the fatbinary that `bytes` starts with.
 pub fn parse(bytes: &[u8]) -> Result<Fatbinary<'_>> {
-    let mut header = Cursor::new(bytes, "the NVIDIA fatbinary's header");
-    header.take(4)?;
-    let (version, header_size, size) = (header.u16()?, header.u16()?, header.u64()?);
-    if version != 1 || header_size < 16 {
+    let header: &FileHeader = Cursor::new(bytes, "the NVIDIA fatbinary's header").read()?;
+    let version = header.version.get(LE);
+    let header_size = usize::from(header.header_size.get(LE));
+    if version != 1 || header_size < size_of::<FileHeader>() {
         malformed!("the NVIDIA fatbinary has the unknown version {version} or a damaged header");
     }
-    let mut rest = slice(bytes, header_size.into(), size, "the NVIDIA fatbinary")?;
-    let total = usize::from(header_size) + rest.len();
+    let body =
+        slice(bytes, header_size as u64, header.entries_size.get(LE), "the NVIDIA fatbinary")?;
+
     let mut entries = Vec::new();
+    let mut rest = body;
     while !rest.is_empty() {
-        let mut entry = Cursor::new(rest, "an NVIDIA fatbinary's entry");
-        let (kind, _, header_size, size) = (entry.u16()?, entry.u16()?, entry.u32()?, entry.u64()?);
-        let (_, number, _, flags) = (entry.take(12)?, entry.u32()?, entry.take(8)?, entry.u64()?);
-        if header_size < 48 {
-            malformed!("an NVIDIA fatbinary's entry has a header of {header_size} bytes");
-        }
-        let payload = slice(rest, header_size.into(), size, entry.what)?;
-        rest = &rest[header_size as usize + payload.len()..];
-        let suffix = match flags & (FLAG_ARCH_SPECIFIC | FLAG_FAMILY_SPECIFIC) {
-            0 => "",
-            FLAG_FAMILY_SPECIFIC => "f",
-            _ => "a",
-        };
-        let arch = format!("sm_{number}{suffix}");
-        entries.push(FatbinEntry { arch, is_ptx: kind == PTX, is_cubin: kind == CUBIN, payload });
+        entries.push(take_entry(&mut rest)?);
     }
-    Ok(Fatbinary { entries, size: total })
+    Ok(Fatbinary { entries, size: header_size + body.len() })
 }
 
-pub fn cubin_arch(header: &super::elf::ElfHeader) -> String {
+fn take_entry<'a>(rest: &mut &'a [u8]) -> Result<FatbinEntry<'a>> {
+    const WHAT: &str = "an NVIDIA fatbinary's entry";
+
+    let header: &EntryHeader = Cursor::new(rest, WHAT).read()?;
+    let header_size = header.header_size.get(LE) as usize;
+    if header_size < size_of::<EntryHeader>() {
+        malformed!("{WHAT} has a header of {header_size} bytes");
+    }
+    let payload = slice(rest, header_size as u64, header.payload_size.get(LE), WHAT)?;
+    *rest = &rest[header_size + payload.len()..];
+
+    let suffix = match header.flags.get(LE) & (FLAG_ARCH_SPECIFIC | FLAG_FAMILY_SPECIFIC) {
+        0 => "",
+        FLAG_FAMILY_SPECIFIC => "f",
+        _ => "a",
+    };
+    Ok(FatbinEntry {
+        arch: format!("sm_{}{suffix}", header.architecture.get(LE)),
+        is_ptx: header.kind.get(LE) == KIND_PTX,
+        is_cubin: header.kind.get(LE) == KIND_CUBIN,
+        payload,
+    })
+}
+
+/// The architecture in a cubin's `e_flags`; see `EF_CUDA_SM` in LLVM's `ELF.h`.
+pub fn cubin_arch(header: &ElfHeader) -> String {
     // Version 8 of the ABI moved the number up by a byte.
     let shift = if header.abi_version >= 8 { 8 } else { 0 };
-    format!("sm_{}", header.flags >> shift & 0xff)
+    format!("sm_{}", (header.flags >> shift) & 0xff)
 }
 
 pub fn cubin_kernels<'a>(cubin: &object::File<'a>) -> Result<Vec<&'a [u8]>> {
-    let kernels = cubin.symbols().filter(|symbol| {
-        matches!(symbol.flags(), SymbolFlags::Elf { st_other, .. } if st_other.0 & STO_ENTRY != 0)
-            && symbol.kind() == object::SymbolKind::Text
-            && !symbol.is_undefined()
-    });
-    kernels.map(|symbol| Ok(symbol.name_bytes()?)).collect()
+    let mut kernels = Vec::new();
+    for symbol in cubin.symbols() {
+        let SymbolFlags::Elf { st_other, .. } = symbol.flags() else { continue };
+        let is_kernel = st_other.0 & STO_ENTRY != 0 && symbol.kind() == SymbolKind::Text;
+        if is_kernel && !symbol.is_undefined() {
+            kernels.push(symbol.name_bytes()?);
+        }
+    }
+    Ok(kernels)
 }

@@ -11,8 +11,10 @@ pub enum Binding {
 
 impl Binding {
     pub fn new(is_undefined: bool, is_weak: bool, is_common: bool) -> Self {
+        if is_common {
+            return Self::Common;
+        }
         match (is_undefined, is_weak) {
-            _ if is_common => Self::Common,
             (true, false) => Self::Undefined,
             (true, true) => Self::WeakUndefined,
             (false, false) => Self::Defined,

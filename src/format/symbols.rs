@@ -1,10 +1,10 @@
 //! The global symbols of any object, host or device, as far as they decide what is linked.
 
 use super::bitcode::Bitcode;
-use super::{Cursor, Magic, Result, c_string, malformed, spirv};
+use super::{Cursor, Magic, Result, malformed, pod_struct, spirv};
 use bstr::ByteSlice;
 use object::read::elf::{ElfFile, FileHeader};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, SymbolKind};
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
 pub use super::symbol::{Binding, Symbol};
 
@@ -27,51 +27,79 @@ pub fn definitions(bytes: &[u8]) -> Result<Vec<&[u8]>> {
 
 /// A C++ name as its author wrote it; any other name as it is.
 pub fn demangle(name: &[u8]) -> String {
-    let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    symbol.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.to_str_lossy().into())
+    if name.starts_with(b"_Z")
+        && let Ok(symbol) = cpp_demangle::Symbol::new(name)
+        && let Ok(demangled) = symbol.demangle()
+    {
+        return demangled;
+    }
+    name.to_str_lossy().into()
 }
 
 fn from_object<'a>(file: &object::File<'a>) -> Result<Vec<Symbol<'a>>> {
+    let is_shared = file.kind() == ObjectKind::Dynamic;
     match file {
-        _ if file.kind() != object::ObjectKind::Dynamic => {}
-        object::File::Elf32(file) => return exported(file),
-        object::File::Elf64(file) => return exported(file),
-        _ => {}
+        object::File::Elf32(file) if is_shared => dynamic_symbols(file),
+        object::File::Elf64(file) if is_shared => dynamic_symbols(file),
+        _ => global_symbols(file),
     }
+}
+
+fn global_symbols<'a>(file: &object::File<'a>) -> Result<Vec<Symbol<'a>>> {
     let mut symbols = Vec::new();
     for symbol in file.symbols().filter(ObjectSymbol::is_global) {
         let symbol = convert(&symbol)?;
         if symbol.name == b"__gnu_lto_slim" {
-            return gcc_lto(file);
+            return gcc_lto_symbols(file);
         }
-        // `name@@VERSION` defines the plain name, and `name@VERSION` may refer to it.
-        match symbol.name.split_once_str("@") {
-            Some((name, [b'@', ..])) => symbols.push(Symbol { name, ..symbol }),
-            Some((name, _)) if !symbol.binding.defines() => {
-                symbols.extend([symbol, Symbol { name, ..symbol }]);
-            }
-            _ => symbols.push(symbol),
+
+        let Some((name, version)) = symbol.name.split_once_str("@") else {
+            symbols.push(symbol);
+            continue;
+        };
+        let unversioned = Symbol { name, ..symbol };
+        if version.starts_with(b"@") {
+            // `name@@VERSION` is the default version, which defines the plain name.
+            symbols.push(unversioned);
+        } else if symbol.binding.defines() {
+            symbols.push(symbol);
+        } else {
+            // A reference to `name@VERSION` may be to the default version.
+            symbols.extend([symbol, unversioned]);
         }
     }
     Ok(symbols)
 }
 
-fn exported<'a, H: FileHeader>(file: &ElfFile<'a, H>) -> Result<Vec<Symbol<'a>>> {
-    let versions = file.elf_section_table().gnu_versym(file.endian(), file.data())?;
-    let versions = versions.map_or(&[][..], |(versions, _)| versions);
-    // A definition kept for old programs satisfies no new reference.
-    let is_retired =
-        |index: usize| versions.get(index).is_some_and(|v| v.0.get(file.endian()).0 >> 15 != 0);
-    let symbols = file.dynamic_symbols().filter(|s| s.is_global() && !is_retired(s.index().0));
-    symbols.map(|symbol| convert(&symbol)).collect()
+fn dynamic_symbols<'a, H: FileHeader>(file: &ElfFile<'a, H>) -> Result<Vec<Symbol<'a>>> {
+    let endian = file.endian();
+    let versions = match file.elf_section_table().gnu_versym(endian, file.data())? {
+        Some((versions, _section)) => versions,
+        None => &[],
+    };
+
+    let mut symbols = Vec::new();
+    for symbol in file.dynamic_symbols() {
+        // A hidden version is kept for old programs, and satisfies no new reference.
+        let version = versions.get(symbol.index().0);
+        let is_hidden_version = version.is_some_and(|version| version.0.get(endian).is_hidden());
+        if symbol.is_global() && !is_hidden_version {
+            symbols.push(convert(&symbol)?);
+        }
+    }
+    Ok(symbols)
 }
 
 fn convert<'a>(symbol: &impl ObjectSymbol<'a>) -> Result<Symbol<'a>> {
-    let (is_undefined, is_hidden) = match symbol.flags() {
-        SymbolFlags::Elf { st_other, .. } => (symbol.is_undefined(), st_other.0 & 3 != 0),
+    let mut is_undefined = symbol.is_undefined();
+    let mut is_hidden = false;
+    if let SymbolFlags::Elf { st_other, .. } = symbol.flags() {
+        is_hidden = st_other.visibility() != elf::STV_DEFAULT;
+    } else if symbol.is_weak() {
         // A COFF weak external has no section, yet brings its own default.
-        _ => (symbol.is_undefined() && !symbol.is_weak(), false),
-    };
+        is_undefined = false;
+    }
+
     Ok(Symbol {
         name: symbol.name_bytes()?,
         binding: Binding::new(is_undefined, symbol.is_weak(), symbol.is_common()),
@@ -80,25 +108,39 @@ fn convert<'a>(symbol: &impl ObjectSymbol<'a>) -> Result<Symbol<'a>> {
     })
 }
 
-/// GCC's LTO objects list their symbols in a section: per symbol a name, a group name, a byte
-/// each for kind and visibility, a 64-bit size and a 32-bit slot.
-fn gcc_lto<'a>(file: &object::File<'a>) -> Result<Vec<Symbol<'a>>> {
-    use Binding::{Common, Defined, Undefined, Weak, WeakUndefined};
+pod_struct! {
+    /// What follows a symbol's name and its COMDAT group's name in GCC's LTO symbol table.
+    struct GccLtoSymbol {
+        kind: u8,
+        visibility: u8,
+        size: [u8; 8],
+        slot: [u8; 4],
+    }
+}
+
+/// GCC's slim LTO objects list their symbols in sections of their own. The source is
+/// `parse_table_entry` in GCC's `lto-plugin.c`.
+fn gcc_lto_symbols<'a>(file: &object::File<'a>) -> Result<Vec<Symbol<'a>>> {
     let mut symbols = Vec::new();
     for section in file.sections() {
         if !section.name_bytes()?.starts_with(b".gnu.lto_.symtab") {
             continue;
         }
+
         let mut table = Cursor::new(section.data()?, "GCC's LTO symbol table");
-        while let Some(name) = c_string(table.rest) {
-            table.take(name.len() as u64 + 1)?;
-            table.take(c_string(table.rest).unwrap_or_default().len() as u64 + 1)?;
-            let [kind, visibility, ..] = table.array::<14>()?;
-            let bindings = [Defined, Weak, Undefined, WeakUndefined, Common];
-            let Some(&binding) = bindings.get(usize::from(kind)) else {
-                malformed!("{} has the unknown symbol kind {kind}", table.what);
+        while let Some(name) = table.c_string() {
+            let Some(_group) = table.c_string() else { malformed!("{} is cut short", table.what) };
+            let symbol: &GccLtoSymbol = table.read()?;
+            let binding = match symbol.kind {
+                0 => Binding::Defined,
+                1 => Binding::Weak,
+                2 => Binding::Undefined,
+                3 => Binding::WeakUndefined,
+                4 => Binding::Common,
+                kind => malformed!("{} has the unknown symbol kind {kind}", table.what),
             };
-            symbols.push(Symbol { name, binding, is_function: false, is_hidden: visibility != 0 });
+            let is_hidden = symbol.visibility != 0;
+            symbols.push(Symbol { name, binding, is_function: false, is_hidden });
         }
     }
     Ok(symbols)

@@ -1,0 +1,222 @@
+//! The little that a linker needs from LLVM bitcode. Function bodies are never read.
+//!
+//! ```text
+//! "BC" C0 DE
+//! identification   the producer, "LLVM22.1.8"
+//! module           triple, section names, a record per global, constants, summary
+//! symbol table     a blob of 32-bit words: a header, then 24 bytes per symbol
+//! string table     a blob with the names
+//! ```
+//!
+//! The numbers of blocks and records are those of LLVM's `LLVMBitCodes.h`.
+
+mod offload_data;
+mod stream;
+mod symbol_table;
+
+pub use offload_data::OffloadData;
+
+use super::symbol::Symbol;
+use super::{Result, c_string, major_version, malformed, slice};
+use bstr::ByteSlice;
+use stream::{Block, BlockInfo, BlockItem, Record, metadata_strings};
+
+pub const MAGIC: &[u8] = b"BC\xC0\xDE";
+
+/// The IDs of blocks.
+mod block {
+    pub const MODULE: u64 = 8;
+    pub const ATTRIBUTE_GROUPS: u64 = 10;
+    pub const CONSTANTS: u64 = 11;
+    pub const IDENTIFICATION: u64 = 13;
+    pub const METADATA: u64 = 15;
+    pub const THIN_SUMMARY: u64 = 20;
+    pub const STRING_TABLE: u64 = 23;
+    pub const SYMBOL_TABLE: u64 = 25;
+}
+
+/// The codes of a module's records.
+mod module_code {
+    pub const TRIPLE: u64 = 2;
+    pub const SECTION_NAME: u64 = 5;
+    pub const VARIABLE: u64 = 7;
+    pub const FUNCTION: u64 = 8;
+    pub const ALIAS: u64 = 14;
+    pub const IFUNC: u64 = 15;
+}
+
+/// The positions of the fields in a global's record.
+mod field {
+    pub const NAME_OFFSET: usize = 0;
+    pub const NAME_SIZE: usize = 1;
+    pub const FUNCTION_CALLING_CONVENTION: usize = 3;
+    pub const FUNCTION_IS_DECLARATION: usize = 4;
+    pub const VARIABLE_INITIALIZER: usize = 4;
+    pub const VARIABLE_SECTION: usize = 7;
+}
+
+/// The code of the record that a metadata block starts with.
+const METADATA_STRINGS: u64 = 35;
+
+/// The calling conventions of PTX, SPIR and AMDGPU kernels.
+const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
+
+/// The top level of a bitcode file.
+#[derive(Default)]
+pub struct Bitcode<'a> {
+    pub producer: Option<u32>,
+    /// Split ThinLTO objects have two.
+    modules: Vec<Block<'a>>,
+    symbol_table: Option<&'a [u8]>,
+    strings: &'a [u8],
+}
+
+/// What device bitcode says about itself.
+#[derive(Default)]
+pub struct DeviceModule<'a> {
+    pub triple: String,
+    pub processor: String,
+    pub kernels: Vec<&'a [u8]>,
+    pub is_thin: bool,
+    /// The PTX version that its functions were compiled for, such as 88.
+    pub ptx_version: Option<u32>,
+}
+
+impl<'a> Bitcode<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let Some(stream) = bytes.strip_prefix(MAGIC) else { malformed!("this is not bitcode") };
+        let mut top = Block::top(stream);
+        let info = &mut BlockInfo::default();
+
+        let mut file = Self::default();
+        while let Some(BlockItem::Block(block)) = top.next(info)? {
+            match block.id {
+                block::IDENTIFICATION => {
+                    let text = first_record(block, info)?.text();
+                    file.producer = text.strip_prefix(b"LLVM").and_then(major_version);
+                }
+                block::SYMBOL_TABLE => {
+                    file.symbol_table = Some(first_record(block, info)?.tail.aligned());
+                }
+                block::STRING_TABLE => file.strings = first_record(block, info)?.tail.aligned(),
+                block::MODULE => file.modules.push(block),
+                _ => {}
+            }
+        }
+
+        if file.modules.is_empty() {
+            malformed!("the bitcode holds no module");
+        }
+        Ok(file)
+    }
+
+    /// The global symbols as a linker sees them; `None` if the file has no table of them.
+    pub fn symbols(&self) -> Result<Option<Vec<Symbol<'a>>>> {
+        let Some(table) = self.symbol_table else { return Ok(None) };
+        symbol_table::parse(table, self.strings).map(Some)
+    }
+
+    pub fn device_module(self) -> Result<DeviceModule<'a>> {
+        let mut found = DeviceModule::default();
+        for module in self.modules {
+            found.read_module(module, self.strings)?;
+        }
+        Ok(found)
+    }
+
+    /// The images and entries that host bitcode holds as initialised variables.
+    /// `image_sections` names the sections whose contents count as images.
+    pub fn offload_data(self, image_sections: &[&str]) -> Result<OffloadData> {
+        let mut found = OffloadData::default();
+        for module in self.modules {
+            found.read_module(module, self.strings, image_sections)?;
+        }
+        Ok(found)
+    }
+}
+
+impl<'a> DeviceModule<'a> {
+    fn read_module(&mut self, mut module: Block<'a>, strings: &'a [u8]) -> Result<()> {
+        let info = &mut BlockInfo::default();
+        while let Some(item) = module.next(info)? {
+            match item {
+                BlockItem::Record(record) if record.code == module_code::TRIPLE => {
+                    self.triple = record.text().to_str_lossy().into();
+                }
+                BlockItem::Record(record) if defines_kernel(&record) => {
+                    self.kernels.push(global_name(&record, strings)?);
+                }
+                BlockItem::Block(mut block) if block.id == block::ATTRIBUTE_GROUPS => {
+                    while let Some(group) = block.next_record(info)? {
+                        self.read_attributes(&group.text());
+                    }
+                }
+                BlockItem::Block(block) if block.id == block::THIN_SUMMARY => self.is_thin = true,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A group holds each string attribute as a key and a value, both with a final NUL.
+    fn read_attributes(&mut self, group: &[u8]) {
+        if let Some((_, version)) = group.split_once_str("+ptx") {
+            self.ptx_version = self.ptx_version.max(major_version(version));
+        }
+        if let Some((_, value)) = group.split_once_str("target-cpu\0")
+            && let Some(processor) = c_string(value)
+        {
+            self.processor = processor.to_str_lossy().into();
+        }
+    }
+}
+
+fn defines_kernel(record: &Record) -> bool {
+    record.code == module_code::FUNCTION
+        && record.field(field::FUNCTION_IS_DECLARATION) == 0
+        && KERNEL_CONVENTIONS.contains(&record.field(field::FUNCTION_CALLING_CONVENTION))
+}
+
+fn global_name<'a>(global: &Record, strings: &'a [u8]) -> Result<&'a [u8]> {
+    let offset = global.field(field::NAME_OFFSET);
+    slice(strings, offset, global.field(field::NAME_SIZE), "a symbol's name")
+}
+
+/// The first record of `block`, or an empty one.
+fn first_record<'a>(mut block: Block<'a>, info: &mut BlockInfo) -> Result<Record<'a>> {
+    Ok(block.next_record(info)?.unwrap_or_default())
+}
+
+/// A copy in which the module flags of a compile for full LTO have names that mean nothing.
+/// `opt --thinlto-bc` aborts on one of them, and the other would keep the module out of ThinLTO.
+pub fn without_lto_flags(bytes: &[u8]) -> Result<Vec<u8>> {
+    const FLAGS: [&[u8]; 2] = [b"EnableSplitLTOUnit", b"ThinLTO"];
+
+    let mut copy = bytes.to_vec();
+    for module in Bitcode::parse(bytes)?.modules {
+        for string in module_metadata_strings(module)? {
+            if FLAGS.contains(&string)
+                && let Some(offset) = bytes.element_offset(&string[0])
+            {
+                copy[offset].make_ascii_lowercase();
+            }
+        }
+    }
+    Ok(copy)
+}
+
+fn module_metadata_strings(mut module: Block<'_>) -> Result<Vec<&[u8]>> {
+    let info = &mut BlockInfo::default();
+    let mut strings = Vec::new();
+    while let Some(item) = module.next(info)? {
+        if let BlockItem::Block(block) = item
+            && block.id == block::METADATA
+        {
+            let record = first_record(block, info)?;
+            if record.code == METADATA_STRINGS {
+                strings.extend(metadata_strings(&record)?);
+            }
+        }
+    }
+    Ok(strings)
+}
