@@ -5,7 +5,10 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, ReadRef, elf};
 
 /// The size of the larger of the two file headers.
-pub const HEADER_SIZE: usize = 64;
+pub const HEADER_SIZE: usize = size_of::<elf::FileHeader64<Endianness>>();
+
+type Section32 = elf::SectionHeader32<Endianness>;
+type Section64 = elf::SectionHeader64<Endianness>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ElfHeader {
@@ -48,48 +51,57 @@ impl ElfHeader {
 
     /// Whether a linker would combine the two files.
     pub fn matches(&self, other: &Self) -> bool {
-        let identity = |header: &Self| (header.machine, header.is_64, header.is_little_endian);
-        identity(self) == identity(other)
+        self.machine == other.machine
+            && self.is_64 == other.is_64
+            && self.is_little_endian == other.is_little_endian
     }
 
     /// The offset and size of the section table, unless the count is too large for the header.
     pub fn section_table(&self) -> Option<(u64, usize)> {
-        let size = usize::from(self.section_count) * if self.is_64 { 64 } else { 40 };
-        (size != 0).then_some((self.section_table_at, size))
+        if self.section_count == 0 {
+            return None;
+        }
+        let header_size = if self.is_64 { size_of::<Section64>() } else { size_of::<Section32>() };
+        Some((self.section_table_at, usize::from(self.section_count) * header_size))
     }
 
-    /// Whether any section of `table` could be a wrapper's business. It needs no names.
+    /// Whether any section in `table` could hold device code. Their names are not needed.
     pub fn may_concern_devices(&self, table: &[u8]) -> bool {
-        fn any<S: SectionHeader<Endian = Endianness>>(table: &[u8], endian: Endianness) -> bool {
-            let sections = table.read_slice_at::<S>(0, table.len() / size_of::<S>());
-            sections.unwrap_or_default().iter().any(|section| {
-                let (kind, flags) = (section.sh_type(endian), section.sh_flags(endian));
-                kind == offload::SECTION_TYPE
-                    || kind == elf::SHT_PROGBITS && flags.contains(elf::SHF_EXCLUDE)
-            })
-        }
         let endian = if self.is_little_endian { Endianness::Little } else { Endianness::Big };
-        match self.is_64 {
-            true => any::<elf::SectionHeader64<_>>(table, endian),
-            false => any::<elf::SectionHeader32<_>>(table, endian),
+        if self.is_64 {
+            has_offload_or_excluded_section::<Section64>(table, endian)
+        } else {
+            has_offload_or_excluded_section::<Section32>(table, endian)
         }
     }
 
     /// The first field of a triple for this machine.
     pub fn cpu(&self) -> Option<&'static str> {
-        Some(match (self.machine, self.is_64, self.is_little_endian) {
-            (elf::EM_X86_64, true, _) => "x86_64",
-            (elf::EM_386, ..) => "i386",
-            (elf::EM_AARCH64, true, true) => "aarch64",
-            (elf::EM_AARCH64, true, false) => "aarch64_be",
-            (elf::EM_PPC64, _, true) => "powerpc64le",
-            (elf::EM_PPC64, _, false) => "powerpc64",
-            (elf::EM_RISCV, true, _) => "riscv64",
-            (elf::EM_S390, true, _) => "s390x",
-            (elf::EM_LOONGARCH, true, _) => "loongarch64",
-            _ => return None,
-        })
+        match self.machine {
+            elf::EM_X86_64 if self.is_64 => Some("x86_64"),
+            elf::EM_386 => Some("i386"),
+            elf::EM_AARCH64 if self.is_64 && self.is_little_endian => Some("aarch64"),
+            elf::EM_AARCH64 if self.is_64 => Some("aarch64_be"),
+            elf::EM_PPC64 if self.is_little_endian => Some("powerpc64le"),
+            elf::EM_PPC64 => Some("powerpc64"),
+            elf::EM_RISCV if self.is_64 => Some("riscv64"),
+            elf::EM_S390 if self.is_64 => Some("s390x"),
+            elf::EM_LOONGARCH if self.is_64 => Some("loongarch64"),
+            _ => None,
+        }
     }
+}
+
+fn has_offload_or_excluded_section<S: SectionHeader>(table: &[u8], endian: S::Endian) -> bool {
+    let sections = table.read_slice_at::<S>(0, table.len() / size_of::<S>());
+    for section in sections.unwrap_or_default() {
+        let kind = section.sh_type(endian);
+        let is_excluded = section.sh_flags(endian).contains(elf::SHF_EXCLUDE);
+        if kind == offload::SECTION_TYPE || (kind == elf::SHT_PROGBITS && is_excluded) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The symbols that a program or shared object defines for the dynamic linker.
@@ -110,15 +122,17 @@ pub struct Dynamic<'a> {
 
 impl<'a> Dynamic<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        match ElfHeader::parse(bytes)?.is_64 {
-            true => Self::new(elf::FileHeader64::<Endianness>::parse(bytes)?, bytes),
-            false => Self::new(elf::FileHeader32::<Endianness>::parse(bytes)?, bytes),
+        if ElfHeader::parse(bytes)?.is_64 {
+            Self::new(elf::FileHeader64::<Endianness>::parse(bytes)?, bytes)
+        } else {
+            Self::new(elf::FileHeader32::<Endianness>::parse(bytes)?, bytes)
         }
     }
 
     fn new(header: &impl FileHeader, bytes: &'a [u8]) -> Result<Self> {
         let endian = header.endian()?;
         let table = header.sections(endian, bytes)?.dynamic_table(endian, bytes)?;
+
         let mut found = Self::default();
         for entry in table.iter() {
             match entry.tag {

@@ -4,11 +4,11 @@
 //! file header, each section's bytes in turn, and the section table. The `object` crate's
 //! editor refuses groups and LLVM's section types, which ordinary objects have.
 
-use super::{Result, malformed};
+use super::elf::ElfHeader;
+use super::{Result, c_string, malformed};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
-use object::{Endian, Endianness, SectionIndex, elf};
+use object::{Endianness, Pod, bytes_of, elf};
 use std::borrow::Cow;
-use std::mem::offset_of;
 
 /// A section's offset in the file only needs the alignment of what is read in place.
 const MAX_FILE_ALIGNMENT: u64 = 4096;
@@ -23,18 +23,19 @@ pub struct Section<'a> {
     original: Original<'a>,
 }
 
+/// What the file said of a section before any edit.
 struct Original<'a> {
     name: &'a [u8],
-    header: &'a [u8],
+    header: AnySectionHeader,
     alignment: u64,
     link: usize,
 }
 
 pub struct Editor<'a> {
     pub sections: Vec<Section<'a>>,
-    header: &'a [u8],
-    names: usize,
-    is_64: bool,
+    header: AnyFileHeader,
+    /// The index of the section that holds the sections' names.
+    names_index: usize,
     endian: Endianness,
 }
 
@@ -57,7 +58,8 @@ impl Section<'_> {
     /// Leaves only an empty placeholder, which linkers drop.
     pub fn discard(&mut self) {
         self.name = b".discarded".into();
-        (self.kind, self.flags) = (elf::SHT_PROGBITS, elf::SHF_EXCLUDE);
+        self.kind = elf::SHT_PROGBITS;
+        self.flags = elf::SHF_EXCLUDE;
         self.data = Cow::default();
     }
 
@@ -70,155 +72,274 @@ impl Section<'_> {
 
 impl<'a> Editor<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let header = super::elf::ElfHeader::parse(bytes)?;
-        match header.is_64 {
-            _ if !header.is_relocatable() => malformed!("this is not a relocatable object"),
-            true => Self::new(elf::FileHeader64::parse(bytes)?, bytes),
-            false => Self::new(elf::FileHeader32::parse(bytes)?, bytes),
+        let header = ElfHeader::parse(bytes)?;
+        if !header.is_relocatable() {
+            malformed!("this is not a relocatable object");
+        }
+
+        if header.is_64 {
+            Self::new(bytes, AnyFileHeader::Elf64, AnySectionHeader::Elf64)
+        } else {
+            Self::new(bytes, AnyFileHeader::Elf32, AnySectionHeader::Elf32)
         }
     }
 
-    fn new<H: FileHeader<Endian = Endianness>>(header: &'a H, bytes: &'a [u8]) -> Result<Self> {
-        let endian = header.endian()?;
-        let table = header.sections(endian, bytes)?;
-        let section = |(index, section): (SectionIndex, &'a H::SectionHeader)| {
-            let name = table.section_name(endian, section)?;
-            let data = if index.0 == 0 { &[] } else { section.data(endian, bytes)? };
-            let original = Original {
-                name,
-                header: object::bytes_of(section),
-                alignment: section.sh_addralign(endian).into().clamp(1, MAX_FILE_ALIGNMENT),
-                link: section.sh_link(endian) as usize,
-            };
-            let (kind, flags) = (section.sh_type(endian), section.sh_flags(endian));
-            Ok(Section {
+    fn new<H: FileHeader<Endian = Endianness>>(
+        bytes: &'a [u8],
+        any_file_header: fn(H) -> AnyFileHeader,
+        any_section_header: fn(H::SectionHeader) -> AnySectionHeader,
+    ) -> Result<Self> {
+        let file_header = H::parse(bytes)?;
+        let endian = file_header.endian()?;
+        let table = file_header.sections(endian, bytes)?;
+
+        let mut sections = Vec::new();
+        for (index, header) in table.enumerate() {
+            let name = table.section_name(endian, header)?;
+            // The null section's size may be the count of sections.
+            let data = if index.0 == 0 { &[] } else { header.data(endian, bytes)? };
+            sections.push(Section {
                 name: name.into(),
-                kind,
-                flags,
+                kind: header.sh_type(endian),
+                flags: header.sh_flags(endian),
                 data: data.into(),
                 reserved: None,
-                original,
-            })
-        };
-        Ok(Self {
-            sections: table.enumerate().map(section).collect::<Result<_>>()?,
-            header: object::bytes_of(header),
-            names: header.section_strings_index(endian, bytes)?.0,
-            is_64: header.is_type_64(),
-            endian,
-        })
+                original: Original {
+                    name,
+                    header: any_section_header(*header),
+                    alignment: header.sh_addralign(endian).into().clamp(1, MAX_FILE_ALIGNMENT),
+                    link: header.sh_link(endian) as usize,
+                },
+            });
+        }
+
+        let names_index = file_header.section_strings_index(endian, bytes)?.0;
+        Ok(Self { sections, header: any_file_header(*file_header), names_index, endian })
     }
 
     /// Gives each symbol for which `rename` has a new name that name.
     pub fn rename_symbols(&mut self, rename: impl Fn(&[u8]) -> Option<String>) {
-        let Some(table) = self.sections.iter().position(|s| s.kind == elf::SHT_SYMTAB) else {
-            return;
-        };
+        let Some(table) = self.symbol_table() else { return };
         let strings = self.sections[table].original.link;
-        let mut symbols = std::mem::take(&mut self.sections[table].data).into_owned();
-        let size = if self.is_64 { 24 } else { 16 };
-        for symbol in symbols.chunks_exact_mut(size) {
-            // The name comes first in both classes.
-            let Ok((start, _)) = object::from_bytes::<elf::Sym32<Endianness>>(symbol) else {
-                break;
-            };
-            let name = self.sections.get(strings).and_then(|strings| {
-                super::c_string(strings.data.get(start.st_name(self.endian) as usize..)?)
-            });
-            if let Some(name) = name.and_then(&rename) {
-                let offset = self.add_string(strings, name.as_bytes());
-                symbol[..4].copy_from_slice(&self.endian.write_u32(offset));
+        let mut bytes = std::mem::take(&mut self.sections[table].data).into_owned();
+
+        let names: Vec<_> = if self.is_64() {
+            symbols_in::<elf::Sym64<_>>(&mut bytes).map(|symbol| &mut symbol.st_name).collect()
+        } else {
+            symbols_in::<elf::Sym32<_>>(&mut bytes).map(|symbol| &mut symbol.st_name).collect()
+        };
+        for st_name in names {
+            if let Some(old_name) = self.string_at(strings, st_name.get(self.endian))
+                && let Some(new_name) = rename(old_name)
+            {
+                let offset = self.add_string(strings, new_name.as_bytes());
+                st_name.set(self.endian, offset);
             }
         }
-        self.sections[table].data = symbols.into();
+
+        self.sections[table].data = bytes.into();
     }
 
     /// Shortens the symbols that reach past the end of their section, now that it has shrunk.
     pub fn fit_symbols(&mut self) {
-        let table = self.sections.iter().position(|section| section.kind == elf::SHT_SYMTAB);
-        let (Some(table), endian) = (table.filter(|_| self.is_64), self.endian) else { return };
+        let Some(table) = self.symbol_table() else { return };
+        if !self.is_64() {
+            return;
+        }
+        let endian = self.endian;
         let mut bytes = std::mem::take(&mut self.sections[table].data).into_owned();
-        for symbol in object::slice_from_all_bytes_mut::<elf::Sym64<Endianness>>(&mut bytes)
-            .unwrap_or_default()
-        {
-            let section = self.sections.get(usize::from(symbol.st_shndx(endian).0));
-            if let Some(Section { reserved: Some(size), .. }) = section {
-                let room = size.saturating_sub(symbol.st_value(endian));
+
+        for symbol in symbols_in::<elf::Sym64<Endianness>>(&mut bytes) {
+            if let Some(section) = self.sections.get(usize::from(symbol.st_shndx(endian).0))
+                && let Some(section_size) = section.reserved
+            {
+                let room = section_size.saturating_sub(symbol.st_value(endian));
                 symbol.st_size.set(endian, symbol.st_size(endian).min(room));
             }
         }
+
         self.sections[table].data = bytes.into();
     }
 
     /// Lays the object out.
-    pub fn finish(self) -> Vec<Extent<'a>> {
-        self.lay_out(None).extents
+    pub fn finish(mut self) -> Vec<Extent<'a>> {
+        let layout = self.lay_out();
+        self.into_extents(layout)
     }
 
     /// Lays the object out so that it ends with `size` bytes for the section at `index`.
-    pub fn finish_with_tail(self, index: usize, size: u64) -> ObjectHead<'a> {
-        self.lay_out(Some((index, size)))
+    pub fn finish_with_tail(mut self, index: usize, size: u64) -> ObjectHead<'a> {
+        let mut layout = self.lay_out();
+
+        let tail_offset = layout.end().next_multiple_of(MAX_FILE_ALIGNMENT);
+        layout.headers[index].set_offset(self.endian, tail_offset);
+        layout.headers[index].set_size(self.endian, size);
+
+        ObjectHead { extents: self.into_extents(layout), tail_offset }
     }
 
-    fn lay_out(mut self, streamed: Option<(usize, u64)>) -> ObjectHead<'a> {
-        let mut headers: Vec<_> =
-            self.sections.iter().map(|s| s.original.header.to_vec()).collect();
-        for (index, header) in headers.iter_mut().enumerate() {
-            let Section { name, original, .. } = &self.sections[index];
-            if *name != original.name && self.names < self.sections.len() {
-                let name = name.clone();
-                let offset = self.add_string(self.names, &name);
-                header[..4].copy_from_slice(&self.endian.write_u32(offset));
-            }
-        }
-        let word = if self.is_64 { 8 } else { 4 };
-        let put = |bytes: &mut [u8], at: usize, value: u64| match word {
-            8 => bytes[at..at + 8].copy_from_slice(&self.endian.write_u64(value)),
-            _ => bytes[at..at + 4].copy_from_slice(&self.endian.write_u32(value as u32)),
-        };
-        // After the name and the type come words: flags, address, offset, size.
-        let (flags_at, offset_at, size_at) = (8, 8 + 2 * word, 8 + 3 * word);
+    fn lay_out(&mut self) -> Layout<'a> {
+        // New names make their string table grow, so they come before any offset is chosen.
+        let mut headers = self.headers_with_new_names();
 
-        let mut pieces =
-            vec![Extent { offset: 0, section: None, bytes: Cow::Borrowed(self.header) }];
-        let mut end = self.header.len() as u64;
+        let mut contents = Vec::new();
+        let mut end = self.header.bytes().len() as u64;
         for (index, section) in self.sections.iter_mut().enumerate().skip(1) {
-            let header = &mut headers[index];
-            header[4..8].copy_from_slice(&self.endian.write_u32(section.kind.0));
-            put(header, flags_at, section.flags.0);
             let offset = end.next_multiple_of(section.original.alignment);
-            put(header, offset_at, offset);
-            if section.kind != elf::SHT_NOBITS {
-                let size = section.reserved.unwrap_or(section.data.len() as u64);
-                put(header, size_at, size);
-                end = offset + size;
-                pieces.push(Extent {
-                    offset,
-                    section: Some(index),
-                    bytes: std::mem::take(&mut section.data),
-                });
+            headers[index].set_kind(self.endian, section.kind, section.flags);
+            headers[index].set_offset(self.endian, offset);
+            if section.kind == elf::SHT_NOBITS {
+                continue;
             }
+
+            let size = section.reserved.unwrap_or(section.data.len() as u64);
+            headers[index].set_size(self.endian, size);
+            end = offset + size;
+
+            let bytes = std::mem::take(&mut section.data);
+            contents.push(Extent { offset, section: Some(index), bytes });
         }
-        let table_at = end.next_multiple_of(8);
-        end = table_at + headers.iter().map(|header| header.len() as u64).sum::<u64>();
-        if let Some((index, size)) = streamed {
-            end = end.next_multiple_of(MAX_FILE_ALIGNMENT);
-            put(&mut headers[index], offset_at, end);
-            put(&mut headers[index], size_at, size);
-        }
-        let table_field = match self.is_64 {
-            true => offset_of!(elf::FileHeader64<Endianness>, e_shoff),
-            false => offset_of!(elf::FileHeader32<Endianness>, e_shoff),
-        };
-        put(pieces[0].bytes.to_mut(), table_field, table_at);
-        pieces.push(Extent { offset: table_at, section: None, bytes: headers.concat().into() });
-        ObjectHead { extents: pieces, tail_offset: end }
+        Layout { contents, headers, table_offset: end.next_multiple_of(8) }
     }
 
+    fn headers_with_new_names(&mut self) -> Vec<AnySectionHeader> {
+        let has_names = self.names_index < self.sections.len();
+
+        let mut headers = Vec::new();
+        for index in 0..self.sections.len() {
+            let section = &self.sections[index];
+            let mut header = section.original.header;
+            if has_names && section.name != section.original.name {
+                let name = section.name.clone();
+                let offset = self.add_string(self.names_index, &name);
+                header.set_name(self.endian, offset);
+            }
+            headers.push(header);
+        }
+        headers
+    }
+
+    fn into_extents(mut self, layout: Layout<'a>) -> Vec<Extent<'a>> {
+        self.header.set_table_offset(self.endian, layout.table_offset);
+        let header = self.header.bytes().to_vec();
+        let table = layout.headers.iter().flat_map(AnySectionHeader::bytes).copied().collect();
+
+        let mut extents = vec![Extent { offset: 0, section: None, bytes: header.into() }];
+        extents.extend(layout.contents);
+        extents.push(Extent { offset: layout.table_offset, section: None, bytes: table });
+        extents
+    }
+
+    fn is_64(&self) -> bool {
+        matches!(self.header, AnyFileHeader::Elf64(_))
+    }
+
+    fn symbol_table(&self) -> Option<usize> {
+        self.sections.iter().position(|section| section.kind == elf::SHT_SYMTAB)
+    }
+
+    fn string_at(&self, table: usize, offset: u32) -> Option<&[u8]> {
+        let strings = &self.sections.get(table)?.data;
+        c_string(strings.get(offset as usize..)?)
+    }
+
+    /// Appends `text` to the string table at index `table`, and returns its offset there.
     fn add_string(&mut self, table: usize, text: &[u8]) -> u32 {
-        let table = self.sections[table].data.to_mut();
-        let offset = table.len();
-        table.extend(text.iter().chain(&[0]));
+        let strings = self.sections[table].data.to_mut();
+        let offset = strings.len();
+        strings.extend(text);
+        strings.push(0);
         offset as u32
+    }
+}
+
+fn symbols_in<S: Pod + Sym<Endian = Endianness>>(table: &mut [u8]) -> impl Iterator<Item = &mut S> {
+    let count = table.len() / size_of::<S>();
+    let (symbols, _) = object::slice_from_bytes_mut::<S>(table, count).unwrap_or_default();
+    symbols.iter_mut()
+}
+
+/// Where everything goes that follows the file header.
+struct Layout<'a> {
+    contents: Vec<Extent<'a>>,
+    headers: Vec<AnySectionHeader>,
+    table_offset: u64,
+}
+
+impl Layout<'_> {
+    fn end(&self) -> u64 {
+        let table_size: usize = self.headers.iter().map(|header| header.bytes().len()).sum();
+        self.table_offset + table_size as u64
+    }
+}
+
+/// A file header of either class. The `object` crate's traits can only read one.
+enum AnyFileHeader {
+    Elf32(elf::FileHeader32<Endianness>),
+    Elf64(elf::FileHeader64<Endianness>),
+}
+
+impl AnyFileHeader {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Elf32(header) => bytes_of(header),
+            Self::Elf64(header) => bytes_of(header),
+        }
+    }
+
+    fn set_table_offset(&mut self, endian: Endianness, offset: u64) {
+        match self {
+            Self::Elf32(header) => header.e_shoff.set(endian, offset as u32),
+            Self::Elf64(header) => header.e_shoff.set(endian, offset),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum AnySectionHeader {
+    Elf32(elf::SectionHeader32<Endianness>),
+    Elf64(elf::SectionHeader64<Endianness>),
+}
+
+impl AnySectionHeader {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Elf32(header) => bytes_of(header),
+            Self::Elf64(header) => bytes_of(header),
+        }
+    }
+
+    fn set_name(&mut self, endian: Endianness, offset: u32) {
+        match self {
+            Self::Elf32(header) => header.sh_name.set(endian, offset),
+            Self::Elf64(header) => header.sh_name.set(endian, offset),
+        }
+    }
+
+    fn set_kind(&mut self, endian: Endianness, kind: elf::SectionType, flags: elf::SectionFlags) {
+        match self {
+            Self::Elf32(header) => {
+                header.sh_type.set(endian, kind);
+                header.sh_flags.set_u64_truncate(endian, flags);
+            }
+            Self::Elf64(header) => {
+                header.sh_type.set(endian, kind);
+                header.sh_flags.set(endian, flags);
+            }
+        }
+    }
+
+    fn set_offset(&mut self, endian: Endianness, offset: u64) {
+        match self {
+            Self::Elf32(header) => header.sh_offset.set(endian, offset as u32),
+            Self::Elf64(header) => header.sh_offset.set(endian, offset),
+        }
+    }
+
+    fn set_size(&mut self, endian: Endianness, size: u64) {
+        match self {
+            Self::Elf32(header) => header.sh_size.set(endian, size as u32),
+            Self::Elf64(header) => header.sh_size.set(endian, size),
+        }
     }
 }
