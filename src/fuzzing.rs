@@ -2,7 +2,10 @@
 
 use crate::args::{Invocation, Role};
 use crate::container::{self, Data, HostObject};
-use crate::format::{self, archive, bitcode, offload, response, script, symbols};
+use crate::format::bitcode::{self, Bitcode};
+use crate::format::compressed::CompressedHeader;
+use crate::format::spirv::SpirvModule;
+use crate::format::{archive, bundle, nvidia, offload, response, script, symbols};
 use crate::rewrite::prune::Pruner;
 use crate::sys::spool::Spool;
 use crate::target::Arch;
@@ -12,48 +15,61 @@ use std::os::unix::ffi::OsStringExt;
 /// Gives bytes to a parser, and says whether it took them. None may panic.
 pub type FuzzTarget = fn(&[u8]) -> bool;
 
-/// Every parser of ours, by name.
+/// Every parser of ours, by name. A target also gives the bytes to the code above its parser, and
+/// joins the results with `&`, so that one refusal does not keep the bytes from the rest.
 pub const PARSERS: [(&str, FuzzTarget); 11] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
-    ("bundle", |bytes| format::bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
-    ("compressed", |bytes| {
-        format::compressed::CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)
-    }),
-    ("bitcode", |bytes| {
-        bitcode::Bitcode::parse(bytes).and_then(bitcode::Bitcode::device_module).is_ok()
-            & bitcode::without_lto_flags(bytes).is_ok()
-            & as_object(bytes)
-    }),
-    ("spirv", |bytes| format::spirv::SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)),
-    ("nvidia", |bytes| format::nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("bundle", |bytes| bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("compressed", |bytes| CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("bitcode", as_bitcode),
+    ("spirv", |bytes| SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("nvidia", |bytes| nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("object", as_object),
     ("script", |bytes| script::parse(bytes).is_ok()),
-    ("response", |bytes| {
-        response_words(&response_file(&response_words(bytes))) == response_words(bytes)
-    }),
-    ("line", |bytes| {
-        // No word may name a response file: the fuzzer must not read the machine's files.
-        let words = bytes.split(|&byte| byte == b'\n').filter(|word| !word.starts_with(b"@"));
-        forwarded(words.map(|word| OsString::from_vec(word.into())).collect()).is_some()
-    }),
+    ("response", as_response_file),
+    ("line", as_command_line),
 ];
 
 fn as_fat_binary(bytes: &[u8]) -> bool {
     if let Ok(root) = container::parse(Data::Shared(bytes.to_vec().into())) {
         let _ = Pruner::new(vec![Arch::new("gfx90a")]).prune(&root, &Spool::in_memory());
     }
-    crate::read(bytes).is_ok_and(|images| images.iter().all(|image| image.kernels().is_ok()))
+
+    let Ok(images) = crate::read(bytes) else { return false };
+    images.iter().all(|image| image.kernels().is_ok())
 }
 
 fn as_object(bytes: &[u8]) -> bool {
-    let host = HostObject::parse(&bytes.to_vec().into());
-    host.is_ok_and(|host| host.unlinked_images().is_ok())
-        & symbols::read(bytes).is_ok()
-        & as_fat_binary(bytes)
+    let object = HostObject::parse(&bytes.to_vec().into());
+    let images_are_read = object.is_ok_and(|object| object.unlinked_images().is_ok());
+    images_are_read & symbols::read(bytes).is_ok() & as_fat_binary(bytes)
 }
 
-/// The words of a response file.
+fn as_bitcode(bytes: &[u8]) -> bool {
+    let module_is_read = Bitcode::parse(bytes).and_then(Bitcode::device_module).is_ok();
+    module_is_read & bitcode::without_lto_flags(bytes).is_ok() & as_object(bytes)
+}
+
+/// Any bytes are a response file, so this asks whether its arguments survive being written again.
+fn as_response_file(bytes: &[u8]) -> bool {
+    let args = response_words(bytes);
+    response_words(&response_file(&args)) == args
+}
+
+/// Takes each line as one argument.
+fn as_command_line(bytes: &[u8]) -> bool {
+    let mut args = Vec::new();
+    for arg in bytes.split(|&byte| byte == b'\n') {
+        // The fuzzer must not read the machine's files as response files.
+        if !arg.starts_with(b"@") {
+            args.push(OsString::from_vec(arg.into()));
+        }
+    }
+    forwarded(args).is_some()
+}
+
+/// The arguments in a response file.
 pub fn response_words(file: &[u8]) -> Vec<Vec<u8>> {
     response::parse(file)
 }
@@ -65,11 +81,13 @@ pub fn response_file(words: &[Vec<u8>]) -> Vec<u8> {
 
 /// The files that a linker script names.
 pub fn script_files(text: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let file = |command| match command {
-        script::ScriptCommand::File { name, .. } => Some(name.to_vec()),
-        _ => None,
-    };
-    Some(script::parse(text).ok()?.into_iter().filter_map(file).collect())
+    let mut files = Vec::new();
+    for command in script::parse(text).ok()? {
+        if let script::ScriptCommand::File { name, .. } = command {
+            files.push(name.to_vec());
+        }
+    }
+    Some(files)
 }
 
 /// What is left of a wrapper's command line for the host linker.

@@ -4,6 +4,8 @@
 //! amdhsa.target    "amdgcn-amd-amdhsa--gfx90a:xnack+", from code object version 4
 //! amdhsa.kernels   a map per kernel: .name, .sgpr_count, .vgpr_count, ...
 //! ```
+//!
+//! The source is "Code Object Metadata" in LLVM's `AMDGPUUsage.rst`.
 
 use super::{Error, Result};
 use object::read::elf::{FileHeader, SectionHeader};
@@ -14,7 +16,8 @@ pub const TRIPLE: &str = "amdgcn-amd-amdhsa";
 pub const SPIRV_TRIPLE: &str = "spirv64-amd-amdhsa";
 pub const SPIRV_ARCH: &str = "amdgcnspirv";
 
-const METADATA_NOTE: elf::NoteType = elf::NoteType(32);
+const NOTE_OWNER: &[u8] = b"AMDGPU";
+const NT_AMDGPU_METADATA: elf::NoteType = elf::NoteType(32);
 const MAX_DEPTH: usize = 32;
 
 #[derive(Default)]
@@ -26,10 +29,13 @@ pub struct Metadata {
 
 pub struct KernelMetadata {
     pub name: String,
+    /// The counts of scalar, vector and accumulation registers.
     pub sgprs: u64,
     pub vgprs: u64,
     pub agprs: u64,
+    /// The bytes of local memory per work-group.
     pub lds: u64,
+    /// The bytes of private memory per work-item.
     pub scratch: u64,
 }
 
@@ -37,49 +43,61 @@ impl Metadata {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let header = elf::FileHeader64::<Endianness>::parse(bytes)?;
         let endian = header.endian()?;
+
         let mut metadata = Self::default();
         for section in header.section_headers(endian, bytes)? {
             let Some(mut notes) = section.notes(endian, bytes)? else { continue };
             // Each LTO partition leaves a note of its own.
             while let Some(note) = notes.next()? {
-                if note.name() == b"AMDGPU" && note.n_type(endian) == METADATA_NOTE {
-                    metadata.add(note.desc())?;
+                if note.name() == NOTE_OWNER && note.n_type(endian) == NT_AMDGPU_METADATA {
+                    metadata.add_note(note.desc())?;
                 }
             }
         }
         Ok(metadata)
     }
 
-    fn add(&mut self, mut note: &[u8]) -> Result<()> {
+    fn add_note(&mut self, mut note: &[u8]) -> Result<()> {
         let root = rmpv::decode::read_value_ref_with_max_depth(&mut note, MAX_DEPTH)
             .map_err(|error| Error(format!("the code object's metadata is damaged: {error}")))?;
-        if let Some((_, id)) = text(&root, "amdhsa.target").and_then(|text| text.split_once("-gfx"))
+
+        if let Some(target) = text(&root, "amdhsa.target")
+            && let Some((_triple, number)) = target.split_once("-gfx")
         {
-            self.target_id = Some(format!("gfx{id}"));
+            self.target_id = Some(format!("gfx{number}"));
         }
-        for kernel in
-            get(&root, "amdhsa.kernels").and_then(ValueRef::as_array).into_iter().flatten()
-        {
-            let number = |key| get(kernel, key).and_then(ValueRef::as_u64).unwrap_or(0);
-            self.kernels.push(KernelMetadata {
-                name: text(kernel, ".name").unwrap_or_default().into(),
-                sgprs: number(".sgpr_count"),
-                vgprs: number(".vgpr_count"),
-                agprs: number(".agpr_count"),
-                lds: number(".group_segment_fixed_size"),
-                scratch: number(".private_segment_fixed_size"),
-            });
+
+        if let Some(ValueRef::Array(kernels)) = get(&root, "amdhsa.kernels") {
+            self.kernels.extend(kernels.iter().map(KernelMetadata::new));
         }
         Ok(())
     }
 }
 
+impl KernelMetadata {
+    fn new(map: &ValueRef) -> Self {
+        Self {
+            name: text(map, ".name").unwrap_or_default().into(),
+            sgprs: number(map, ".sgpr_count"),
+            vgprs: number(map, ".vgpr_count"),
+            agprs: number(map, ".agpr_count"),
+            lds: number(map, ".group_segment_fixed_size"),
+            scratch: number(map, ".private_segment_fixed_size"),
+        }
+    }
+}
+
 fn get<'v, 'a>(map: &'v ValueRef<'a>, key: &str) -> Option<&'v ValueRef<'a>> {
     let ValueRef::Map(pairs) = map else { return None };
-    pairs.iter().find(|(name, _)| *name == ValueRef::from(key)).map(|(_, value)| value)
+    let (_, value) = pairs.iter().find(|(name, _)| *name == ValueRef::from(key))?;
+    Some(value)
 }
 
 fn text<'v>(map: &'v ValueRef, key: &str) -> Option<&'v str> {
     let ValueRef::String(text) = get(map, key)? else { return None };
     text.as_str()
+}
+
+fn number(map: &ValueRef, key: &str) -> u64 {
+    get(map, key).and_then(ValueRef::as_u64).unwrap_or(0)
 }

@@ -8,19 +8,23 @@
 //! ```
 //!
 //! Up to LLVM 20 each language has a section of its own; from 21 they share one.
+//! The source is `EntryTy` in LLVM's `Frontend/Offloading/Utility.h`.
 
 use crate::target::{LlvmVersion, OffloadKind};
 
 const SYMBOL_PREFIX: &[u8] = b".offloading.entry.";
 const SHARED_SECTION: &str = "llvm_offload_entries";
 
-/// The low bits of a CUDA or HIP variable's flags.
+/// How many low bits of a CUDA or HIP variable's flags hold its kind.
 pub const VARIABLE_KIND_BITS: u8 = 3;
+
+// The kinds of variable.
 pub const GLOBAL: u8 = 0;
 pub const MANAGED: u8 = 1;
 pub const SURFACE: u8 = 2;
 pub const TEXTURE: u8 = 3;
-/// The positions of the other bits.
+
+// The positions of the other flags.
 pub const EXTERN_BIT: u8 = 3;
 pub const CONSTANT_BIT: u8 = 4;
 pub const NORMALIZED_BIT: u8 = 5;
@@ -68,6 +72,10 @@ pub struct EntryField {
 }
 
 impl EntryField {
+    const fn new(offset: u8, size: u8) -> Self {
+        Self { offset, size }
+    }
+
     /// The field's value in the entry that `bytes` starts with.
     pub fn read(self, bytes: &[u8], is_little_endian: bool) -> Option<u64> {
         let size = usize::from(self.size);
@@ -82,6 +90,10 @@ impl EntryField {
     }
 }
 
+// These fields of a versioned entry precede its first pointer, so they lie alike on every host.
+const VERSION_FIELD: EntryField = EntryField::new(8, 2);
+const KIND_FIELD: EntryField = EntryField::new(10, 2);
+
 pub struct EntryLayout {
     /// The distance between two entries.
     pub stride: u8,
@@ -95,35 +107,58 @@ pub struct EntryLayout {
 }
 
 impl EntryLayout {
-    pub fn new(llvm_version: LlvmVersion, pointer: u8) -> Self {
-        let field = |offset, size| EntryField { offset, size };
+    pub fn new(llvm_version: LlvmVersion, pointer_size: u8) -> Self {
         if !llvm_version.has_versioned_entries() {
-            return Self {
-                stride: 3 * pointer + 8,
-                address: field(0, pointer),
-                name: field(pointer, pointer),
-                size: field(2 * pointer, pointer),
-                flags: field(3 * pointer, 4),
-                data: field(3 * pointer + 4, 4),
-                kind: None,
-                auxiliary: None,
-            };
+            return Self::unversioned(pointer_size);
         }
-        let size = 32 + 3 * pointer;
+
+        let mut layout = Self::versioned(pointer_size);
+        // In the shared section each entry is aligned to 8, which leaves gaps on 32-bit hosts.
+        if llvm_version.shares_entry_section() {
+            layout.stride = layout.stride.next_multiple_of(8);
+        }
+        layout
+    }
+
+    fn unversioned(pointer_size: u8) -> Self {
+        let mut fields = FieldPlacer { end: 0 };
         Self {
-            stride: if llvm_version.shares_entry_section() {
-                size.next_multiple_of(8)
-            } else {
-                size
-            },
-            kind: Some(field(10, 2)),
-            flags: field(12, 4),
-            address: field(16, pointer),
-            name: field(16 + pointer, pointer),
-            size: field(16 + 2 * pointer, 8),
-            data: field(24 + 2 * pointer, 8),
-            auxiliary: Some(field(32 + 2 * pointer, pointer)),
+            address: fields.place(pointer_size),
+            name: fields.place(pointer_size),
+            size: fields.place(pointer_size),
+            flags: fields.place(4),
+            data: fields.place(4),
+            kind: None,
+            auxiliary: None,
+            stride: fields.end,
         }
+    }
+
+    fn versioned(pointer_size: u8) -> Self {
+        let mut fields = FieldPlacer { end: KIND_FIELD.offset };
+        Self {
+            kind: Some(fields.place(KIND_FIELD.size)),
+            flags: fields.place(4),
+            address: fields.place(pointer_size),
+            name: fields.place(pointer_size),
+            size: fields.place(8),
+            data: fields.place(8),
+            auxiliary: Some(fields.place(pointer_size)),
+            stride: fields.end,
+        }
+    }
+}
+
+/// Places fields one after another.
+struct FieldPlacer {
+    end: u8,
+}
+
+impl FieldPlacer {
+    fn place(&mut self, size: u8) -> EntryField {
+        let field = EntryField::new(self.end, size);
+        self.end += size;
+        field
     }
 }
 
@@ -138,48 +173,64 @@ pub struct OffloadEntry {
     flags: u32,
 }
 
+/// The integers of an entry that tell what it is for.
+struct EntryValues {
+    /// Only a versioned entry has one.
+    kind: Option<u64>,
+    flags: u64,
+    size: u64,
+}
+
 impl OffloadEntry {
     /// Reads the entry that `bytes` starts with.
     pub fn parse(
         symbol: &[u8],
         table: EntryTable,
         bytes: &[u8],
-        pointer: u8,
-        little_endian: bool,
+        pointer_size: u8,
+        is_little_endian: bool,
     ) -> Option<Self> {
-        let read = |field: EntryField| field.read(bytes, little_endian);
-        // In the old layout these bytes are part of a pointer, or on 32-bit hosts the size.
-        let is_versioned = read(EntryField { offset: 8, size: 2 })? == 1
-            && (pointer == 8 || read(EntryField { offset: 10, size: 2 })? != 0);
-        let llvm_version = llvm_version(table, is_versioned);
-        let layout = EntryLayout::new(llvm_version, pointer);
-        let kind = layout.kind.map_or(Some(0), read)?;
-        Some(Self::new(
-            symbol,
-            table,
-            llvm_version,
-            [kind, read(layout.flags)?, read(layout.size)?],
-        ))
+        // An old entry has its name's address here, or on a 32-bit host its size. A size of 1
+        // looks like version 1, but leaves a zero where the kind would be.
+        let version = VERSION_FIELD.read(bytes, is_little_endian)?;
+        let kind = KIND_FIELD.read(bytes, is_little_endian)?;
+        let is_versioned = version == 1 && (pointer_size == 8 || kind != 0);
+
+        let layout = EntryLayout::new(earliest_version(table, is_versioned), pointer_size);
+        let values = EntryValues {
+            kind: layout.kind.and(Some(kind)),
+            flags: layout.flags.read(bytes, is_little_endian)?,
+            size: layout.size.read(bytes, is_little_endian)?,
+        };
+        Some(Self::new(symbol, table, values))
     }
 
     /// Makes an entry from its fields' values, as bitcode lists them.
     pub fn from_values(symbol: &[u8], table: EntryTable, values: &[u64]) -> Option<Self> {
-        let (is_versioned, fields) = match *values {
-            [_, _, size, flags, _] => (false, [0, flags, size]),
-            [_, _, kind, flags, _, _, size, ..] => (true, [kind, flags, size]),
+        let values = match *values {
+            [_address, _name, size, flags, _data] => EntryValues { kind: None, flags, size },
+            [_reserved, _version, kind, flags, _address, _name, size, ..] => {
+                EntryValues { kind: Some(kind), flags, size }
+            }
             _ => return None,
         };
-        Some(Self::new(symbol, table, llvm_version(table, is_versioned), fields))
+        Some(Self::new(symbol, table, values))
     }
 
-    fn new(symbol: &[u8], table: EntryTable, llvm_version: LlvmVersion, fields: [u64; 3]) -> Self {
-        let [kind, flags, size] = fields;
+    fn new(symbol: &[u8], table: EntryTable, values: EntryValues) -> Self {
         let kind = match table {
             EntryTable::Own(kind) => Some(kind),
-            EntryTable::Shared => OffloadKind::from_number(kind as u16),
+            EntryTable::Shared => {
+                values.kind.and_then(|kind| OffloadKind::from_number(kind as u16))
+            }
         };
-        let name = symbol.strip_prefix(SYMBOL_PREFIX).unwrap_or_default().into();
-        Self { name, kind, llvm_version, size, flags: flags as u32 }
+        Self {
+            name: symbol.strip_prefix(SYMBOL_PREFIX).unwrap_or_default().into(),
+            kind,
+            llvm_version: earliest_version(table, values.kind.is_some()),
+            size: values.size,
+            flags: values.flags as u32,
+        }
     }
 
     pub fn is_kernel(&self) -> bool {
@@ -197,9 +248,9 @@ impl OffloadEntry {
     }
 
     pub fn is_managed(&self) -> bool {
-        matches!(self.kind, Some(OffloadKind::Cuda | OffloadKind::Hip))
-            && self.size != 0
-            && self.flags % (1 << VARIABLE_KIND_BITS) == u32::from(MANAGED)
+        let is_cuda_or_hip = matches!(self.kind, Some(OffloadKind::Cuda | OffloadKind::Hip));
+        let variable_kind = self.flags & ((1 << VARIABLE_KIND_BITS) - 1);
+        is_cuda_or_hip && self.size != 0 && variable_kind == u32::from(MANAGED)
     }
 }
 
@@ -217,10 +268,11 @@ pub fn is_entry_symbol(name: &[u8]) -> bool {
     name.starts_with(SYMBOL_PREFIX)
 }
 
-fn llvm_version(table: EntryTable, is_versioned: bool) -> LlvmVersion {
-    LlvmVersion(match (table, is_versioned) {
-        (EntryTable::Shared, _) => 21,
-        (EntryTable::Own(_), true) => 20,
-        (EntryTable::Own(_), false) => 19,
-    })
+/// The first LLVM that writes such entries.
+fn earliest_version(table: EntryTable, is_versioned: bool) -> LlvmVersion {
+    match table {
+        EntryTable::Shared => LlvmVersion(21),
+        EntryTable::Own(_) if is_versioned => LlvmVersion(20),
+        EntryTable::Own(_) => LlvmVersion(19),
+    }
 }

@@ -50,9 +50,12 @@ pub fn parse(text: &[u8]) -> Result<Vec<ScriptCommand<'_>>> {
 
 /// The words of an expression that could be symbols.
 pub fn symbols_in(expression: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let is_separator =
-        |byte: &u8| !(byte.is_ascii_alphanumeric() || b"_.$".contains(byte) || *byte > 127);
-    expression.split(is_separator).filter(|word| word.first().is_some_and(|b| !b.is_ascii_digit()))
+    let words = expression.split(|&byte| !is_symbol_byte(byte));
+    words.filter(|word| word.first().is_some_and(|first| !first.is_ascii_digit()))
+}
+
+fn is_symbol_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_.$".contains(&byte) || !byte.is_ascii()
 }
 
 struct ScriptParser<'a> {
@@ -109,7 +112,9 @@ impl<'a> ScriptParser<'a> {
     /// Takes an opening parenthesis if one comes next.
     fn opens(&mut self) -> Result<bool> {
         self.skip_space()?;
-        Ok(self.rest.starts_with(b"(") && self.rest.split_off_first().is_some())
+        let Some(rest) = self.rest.strip_prefix(b"(") else { return Ok(false) };
+        self.rest = rest;
+        Ok(true)
     }
 
     fn files(&mut self, as_needed: bool, depth: usize) -> Result<()> {
@@ -156,14 +161,7 @@ impl<'a> ScriptParser<'a> {
             },
             [mark, rest @ ..] if marks.contains(mark) => (Token::Mark(*mark), rest),
             text => {
-                let ends = |&at: &usize| {
-                    let byte = text[at];
-                    byte.is_ascii_whitespace()
-                        || marks.contains(&byte)
-                        || byte == b'"'
-                        || opens_comment(text, at)
-                };
-                let (word, rest) = text.split_at((1..text.len()).find(ends).unwrap_or(text.len()));
+                let (word, rest) = text.split_at(word_length(text, marks));
                 (Token::Word(word), rest)
             }
         };
@@ -188,7 +186,18 @@ impl<'a> ScriptParser<'a> {
     }
 }
 
+/// The length of the word that `text` starts with.
+fn word_length(text: &[u8], marks: &[u8]) -> usize {
+    for (at, byte) in text.iter().enumerate().skip(1) {
+        let is_delimiter = byte.is_ascii_whitespace() || marks.contains(byte) || *byte == b'"';
+        if is_delimiter || opens_comment(&text[at..]) {
+            return at;
+        }
+    }
+    text.len()
+}
+
 /// Whether a comment starts within a word. `lib/*.o` is a pattern; `a.o/* why */` is not.
-fn opens_comment(text: &[u8], at: usize) -> bool {
-    matches!(&text[at..], [b'/', b'*', next, ..] if next.is_ascii_whitespace())
+fn opens_comment(text: &[u8]) -> bool {
+    matches!(text, [b'/', b'*', next, ..] if next.is_ascii_whitespace())
 }

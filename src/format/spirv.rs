@@ -14,10 +14,15 @@ use std::collections::HashSet;
 
 pub const MAGIC: &[u8] = &0x0723_0203_u32.to_le_bytes();
 
-const ENTRY_POINT: u16 = 15;
-const FUNCTION: u16 = 54;
-const DECORATE: u16 = 71;
-const LINKAGE_ATTRIBUTES: u32 = 41;
+const WORD_SIZE: u64 = 4;
+const HEADER_SIZE: u64 = 5 * WORD_SIZE;
+
+const OP_ENTRY_POINT: u16 = 15;
+const OP_FUNCTION: u16 = 54;
+const OP_DECORATE: u16 = 71;
+const DECORATION_LINKAGE_ATTRIBUTES: u32 = 41;
+const LINKAGE_EXPORT: u32 = 0;
+const LINKAGE_IMPORT: u32 = 1;
 
 pub struct SpirvModule<'a> {
     pub kernels: Vec<&'a [u8]>,
@@ -25,57 +30,108 @@ pub struct SpirvModule<'a> {
     pub symbols: Vec<Symbol<'a>>,
 }
 
+/// The name by which other modules know a function or variable.
+struct Linkage<'a> {
+    id: u32,
+    name: &'a [u8],
+    binding: Binding,
+}
+
 impl<'a> SpirvModule<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let mut module = Cursor::new(bytes, "the SPIR-V module");
-        if !module.take(20)?.starts_with(MAGIC) {
+        if !module.take(HEADER_SIZE)?.starts_with(MAGIC) {
             malformed!("the SPIR-V module has a wrong magic number");
         }
-        let (mut kernels, mut linked, mut functions) = (Vec::new(), Vec::new(), HashSet::new());
+
+        let mut kernels = Vec::new();
+        let mut function_ids = HashSet::new();
+        let mut linkages = Vec::new();
         while !module.rest.is_empty() {
-            let (opcode, words) = (module.u16()?, module.u16()?);
-            let Some(operands) = words.checked_sub(1) else {
-                malformed!("the SPIR-V module has an instruction of length 0");
-            };
-            let operands = module.take(u64::from(operands) * 4)?;
-            if ![ENTRY_POINT, FUNCTION, DECORATE].contains(&opcode) {
-                continue;
-            }
-            let mut operands = Cursor::new(operands, "a SPIR-V instruction");
-            let (first, second) = (operands.u32()?, operands.u32()?);
-            match (opcode, second) {
-                (ENTRY_POINT, _) => kernels.push(string(&mut operands)?),
-                (FUNCTION, _) => drop(functions.insert(second)),
-                (_, LINKAGE_ATTRIBUTES) => {
-                    linked.push((first, string(&mut operands)?, operands.u32()?))
+            let Instruction { opcode, mut operands } = Instruction::take(&mut module)?;
+            match opcode {
+                OP_ENTRY_POINT => {
+                    let _model = operands.u32()?;
+                    let _function = operands.u32()?;
+                    kernels.push(take_string(&mut operands)?);
                 }
+                OP_FUNCTION => {
+                    let _type = operands.u32()?;
+                    function_ids.insert(operands.u32()?);
+                }
+                OP_DECORATE => linkages.extend(Linkage::from_decoration(operands)?),
                 _ => {}
             }
         }
-        let symbol =
-            |name, binding, is_function| Symbol { name, binding, is_function, is_hidden: false };
-        let linked = linked.into_iter().map(|(id, name, linkage)| {
-            symbol(name, Binding::new(linkage == 1, linkage > 1, false), functions.contains(&id))
-        });
-        let entry_points = kernels.iter().map(|name| symbol(name, Binding::Defined, true));
-        Ok(Self { symbols: entry_points.chain(linked).collect(), kernels })
+
+        let mut symbols = Vec::new();
+        for &name in &kernels {
+            symbols.push(Symbol {
+                name,
+                binding: Binding::Defined,
+                is_function: true,
+                is_hidden: false,
+            });
+        }
+        for Linkage { id, name, binding } in linkages {
+            let is_function = function_ids.contains(&id);
+            symbols.push(Symbol { name, binding, is_function, is_hidden: false });
+        }
+        Ok(Self { kernels, symbols })
     }
 }
 
-fn string<'a>(operands: &mut Cursor<'a>) -> Result<&'a [u8]> {
+impl<'a> Linkage<'a> {
+    /// Reads the operands of an `OpDecorate`; `None` for any other decoration.
+    fn from_decoration(mut operands: Cursor<'a>) -> Result<Option<Self>> {
+        let id = operands.u32()?;
+        if operands.u32()? != DECORATION_LINKAGE_ATTRIBUTES {
+            return Ok(None);
+        }
+
+        let name = take_string(&mut operands)?;
+        let binding = match operands.u32()? {
+            LINKAGE_EXPORT => Binding::Defined,
+            LINKAGE_IMPORT => Binding::Undefined,
+            _ => Binding::Weak,
+        };
+        Ok(Some(Self { id, name, binding }))
+    }
+}
+
+struct Instruction<'a> {
+    opcode: u16,
+    operands: Cursor<'a>,
+}
+
+impl<'a> Instruction<'a> {
+    fn take(module: &mut Cursor<'a>) -> Result<Self> {
+        let opcode = module.u16()?;
+        let word_count = u64::from(module.u16()?);
+        if word_count == 0 {
+            malformed!("the SPIR-V module has an instruction of length 0");
+        }
+
+        let operands = module.take((word_count - 1) * WORD_SIZE)?;
+        Ok(Self { opcode, operands: Cursor::new(operands, "a SPIR-V instruction") })
+    }
+}
+
+fn take_string<'a>(operands: &mut Cursor<'a>) -> Result<&'a [u8]> {
     let Some(text) = c_string(operands.rest) else { malformed!("a SPIR-V name has no end") };
-    operands.take((text.len() as u64 + 1).next_multiple_of(4))?;
+    operands.take((text.len() as u64 + 1).next_multiple_of(WORD_SIZE))?;
     Ok(text)
 }
 
 /// The first of several modules in a section. It ends at padding, or at the next one's magic.
 pub fn first_module(bytes: &[u8]) -> &[u8] {
-    let mut end = 20;
-    while let Some(word @ [_, _, low, high]) = bytes.get(end..end + 4)
-        && word != MAGIC
-        && let words @ 1.. = u16::from_le_bytes([*low, *high])
-    {
-        end += usize::from(words) * 4;
+    let mut end = HEADER_SIZE as usize;
+    while let Some(word) = bytes.get(end..end + WORD_SIZE as usize) {
+        let word_count = u16::from_le_bytes([word[2], word[3]]);
+        if word_count == 0 || word == MAGIC {
+            break;
+        }
+        end += usize::from(word_count) * WORD_SIZE as usize;
     }
     &bytes[..end.min(bytes.len())]
 }
