@@ -11,137 +11,245 @@
 //!   atexit(unregister);
 //! unregister: __XUnregisterFatBinary(handle);
 //! ```
+//!
+//! The source is `wrapCudaBinary` and `wrapHIPBinary` in LLVM's `OffloadWrapper.cpp`, but CUDA's
+//! managed variables follow NVIDIA's `crt/host_runtime.h`.
 
 use super::Host;
 use super::module::*;
-use crate::format::entry::{self, EntryLayout};
+use crate::format::entry::{self, EntryField, EntryLayout};
 use crate::format::{bundle, nvidia};
 use crate::package::Package;
 use crate::target::OffloadKind;
 
-pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
-    let (kind, table) = (package.kind, EntrySection::new(package.kind, host));
-    let (section, alignment, wrapper_section, magic) = match kind {
-        OffloadKind::Cuda => (nvidia::SECTION, 8, ".nvFatBinSegment", 0x4662_43b1),
-        _ => (bundle::SECTION, bundle::ALIGNMENT, ".hipFatBinSegment", 0x4849_5046),
-    };
-    let [handle, register, unregister] =
-        ["binary_handle", "fatbin_reg", "fatbin_unreg"].map(|name| format!(".{kind}.{name}"));
-    let runtime = Runtime {
-        kind,
-        number: kind.number(host.llvm_version) as u8,
-        layout: &table.layout,
-        handle: &handle,
-    };
+const IMAGE: &str = ".fatbin_image";
+const WRAPPER: &str = ".fatbin_wrapper";
+const WRAPPER_VERSION: u32 = 1;
 
-    let first = Call::new(format!("__{kind}RegisterFatBinary"), [Value::symbol(".fatbin_wrapper")]);
-    let mut body = vec![
-        Statement::Call(Call { result: Some(handle.clone()), ..first }),
-        Statement::ForEachEntry(runtime.cases()),
-    ];
-    if kind == OffloadKind::Cuda {
-        body.push(Statement::Call(runtime.call("RegisterFatBinaryEnd", [])));
-        // Until the module is loaded, a managed variable's pointer is not set.
-        let load = Case {
-            tests: runtime.is_variable(entry::MANAGED),
-            call: runtime.call("InitModule", []),
-        };
-        body.extend(table.layout.auxiliary.map(|_| Statement::ForEachEntry(vec![load])));
-    }
-    body.push(Statement::Call(Call::at_exit(&unregister)));
-
-    let int = |value| DataField::Int { size: 4, value };
-    let wrapper = [int(magic), int(1), DataField::Pointer(Address::Image(0)), DataField::Null];
-    Module {
-        image: ImageSection {
-            symbol: ".fatbin_image",
-            section,
-            alignment,
-            is_large: host.has_large_sections,
-            contents: &package.contents,
-        },
-        data: vec![
-            Data::new(".fatbin_wrapper", wrapper_section, wrapper),
-            Data::new(&handle, ".data", [DataField::Null]),
-        ],
-        functions: vec![
-            Function { name: register, hook: Some(Hook::Constructor(EARLY)), body },
-            Function::calling(&unregister, None, [runtime.call("UnregisterFatBinary", [])]),
-        ],
-        table: Some(table),
-    }
+/// Where a runtime and its tools expect the fat binary, and how they recognise its wrapper.
+struct Placement {
+    image_section: &'static str,
+    image_alignment: u64,
+    wrapper_section: &'static str,
+    wrapper_magic: u32,
 }
 
+const CUDA: Placement = Placement {
+    image_section: nvidia::SECTION,
+    image_alignment: 8,
+    wrapper_section: ".nvFatBinSegment",
+    wrapper_magic: 0x4662_43b1,
+};
+
+const HIP: Placement = Placement {
+    image_section: bundle::SECTION,
+    image_alignment: bundle::ALIGNMENT,
+    wrapper_section: ".hipFatBinSegment",
+    wrapper_magic: 0x4849_5046,
+};
+
+pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
+    let kind = package.kind;
+    let placement = if kind == OffloadKind::Cuda { CUDA } else { HIP };
+    let table = EntrySection::new(kind, host);
+    let runtime = Runtime {
+        kind,
+        kind_number: kind.number(host.llvm_version) as u8,
+        layout: &table.layout,
+        handle: format!(".{kind}.binary_handle"),
+    };
+
+    let image = ImageSection {
+        symbol: IMAGE,
+        section: placement.image_section,
+        alignment: placement.image_alignment,
+        is_large: host.has_large_sections,
+        contents: &package.contents,
+    };
+    let wrapper = [
+        DataField::u32(placement.wrapper_magic),
+        DataField::u32(WRAPPER_VERSION),
+        DataField::Pointer(Address::Image(0)),
+        DataField::Null,
+    ];
+    let data = vec![
+        Data::new(WRAPPER, placement.wrapper_section, wrapper),
+        Data::new(&runtime.handle, WRITABLE, [DataField::Null]),
+    ];
+
+    let exit_handler = runtime.exit_handler();
+    let functions = vec![runtime.constructor(&exit_handler.name), exit_handler];
+    Module { image, table: Some(table), data, functions }
+}
+
+/// Makes the calls into one runtime.
 struct Runtime<'a> {
     kind: OffloadKind,
-    number: u8,
+    /// What the kind field of this runtime's entries holds.
+    kind_number: u8,
     layout: &'a EntryLayout,
-    handle: &'a str,
+    /// The variable for the runtime's handle of the fat binary.
+    handle: String,
 }
 
 impl Runtime<'_> {
-    fn call<const N: usize>(&self, name: &str, args: [Value; N]) -> Call {
-        Call::new(
-            format!("__{}{name}", self.kind),
-            [Value::Load(self.handle.into())].into_iter().chain(args),
+    fn constructor(&self, exit_handler: &str) -> Function {
+        let kind = self.kind;
+        let mut register =
+            Call::new(format!("__{kind}RegisterFatBinary"), [Value::symbol(WRAPPER)]);
+        register.result = Some(self.handle.clone());
+
+        let mut body = vec![Statement::Call(register), Statement::ForEachEntry(self.entry_cases())];
+        if kind == OffloadKind::Cuda {
+            body.push(Statement::Call(self.call("RegisterFatBinaryEnd", [])));
+
+            // CUDA sets a managed variable's pointer only when it loads the module.
+            if self.layout.auxiliary.is_some() {
+                let load = self.variable_case(entry::MANAGED, self.call("InitModule", []));
+                body.push(Statement::ForEachEntry(vec![load]));
+            }
+        }
+        body.push(Statement::Call(Call::at_exit(exit_handler)));
+
+        Function { name: format!(".{kind}.fatbin_reg"), hook: Some(Hook::Constructor(EARLY)), body }
+    }
+
+    fn exit_handler(&self) -> Function {
+        let name = format!(".{}.fatbin_unreg", self.kind);
+        Function::calling(&name, None, [self.call("UnregisterFatBinary", [])])
+    }
+
+    /// A case for each kind of entry. A kernel is an entry without a size, whatever its flags.
+    fn entry_cases(&self) -> Vec<Case> {
+        let has_no_size = Test { bits: self.layout.size.into(), expected: 0 };
+        let mut cases = vec![
+            self.case(has_no_size, self.register_kernel()),
+            self.variable_case(
+                entry::GLOBAL,
+                self.register_variable("RegisterVar", self.address()),
+            ),
+        ];
+
+        // LLVM 19's entries lack the pointer through which the host reaches a managed variable.
+        if let Some(pointer_slot) = self.layout.auxiliary {
+            cases.push(self.variable_case(entry::MANAGED, self.register_managed(pointer_slot)));
+        }
+
+        // CUDA 12 has dropped the functions for these two, so naming them would break the link.
+        if self.kind == OffloadKind::Hip {
+            cases.push(self.variable_case(entry::SURFACE, self.register_surface()));
+            cases.push(self.variable_case(entry::TEXTURE, self.register_texture()));
+        }
+        cases
+    }
+
+    fn register_kernel(&self) -> Call {
+        let no_thread_limit = Value::int(-1);
+        let mut call = self
+            .call("RegisterFunction", [self.address(), self.name(), self.name(), no_thread_limit]);
+        // No runtime uses the pointers to the thread, block, block size, grid size and warp size.
+        call.args.extend([Value::NULL; 5]);
+        call
+    }
+
+    fn register_variable(&self, function: &str, host_address: Value) -> Call {
+        let is_extern = self.flag(entry::EXTERN_BIT);
+        let is_constant = self.flag(entry::CONSTANT_BIT);
+        let is_global = Value::int(0);
+        self.call(
+            function,
+            [
+                host_address,
+                self.name(),
+                self.name(),
+                is_extern,
+                self.size(),
+                is_constant,
+                is_global,
+            ],
         )
     }
 
-    fn is_ours(&self, test: (Bits, u8)) -> Vec<(Bits, u8)> {
-        self.layout.kind.map(|kind| (kind.into(), self.number)).into_iter().chain([test]).collect()
+    /// The two runtimes give this function different parameters.
+    fn register_managed(&self, pointer_slot: EntryField) -> Call {
+        let pointer_slot = Value::Entry(Type::Pointer, pointer_slot.into());
+        if self.kind == OffloadKind::Cuda {
+            return self.register_variable("RegisterManagedVar", pointer_slot);
+        }
+
+        let initial_value = self.address();
+        let alignment = self.data();
+        self.call(
+            "RegisterManagedVar",
+            [pointer_slot, initial_value, self.name(), self.size(), alignment],
+        )
     }
 
-    fn is_variable(&self, kind: u8) -> Vec<(Bits, u8)> {
-        self.is_ours((
-            Bits { field: self.layout.flags, part: Some((0, entry::VARIABLE_KIND_BITS)) },
-            kind,
-        ))
+    fn register_surface(&self) -> Call {
+        let surface_type = self.data();
+        let is_extern = self.flag(entry::EXTERN_BIT);
+        self.call(
+            "RegisterSurface",
+            [self.address(), self.name(), self.name(), surface_type, is_extern],
+        )
     }
 
-    fn cases(&self) -> Vec<Case> {
-        let layout = self.layout;
-        let pointer = |field: entry::EntryField| Value::Entry(Type::Pointer, field.into());
-        let flag =
-            |bit| Value::Entry(Type::Int, Bits { field: layout.flags, part: Some((bit, 1)) });
-        let (address, name) = (|| pointer(layout.address), || pointer(layout.name));
-        let (size, data) = (
-            || Value::Entry(Type::Size, layout.size.into()),
-            || Value::Entry(Type::Int, layout.data.into()),
-        );
-        let (is_extern, is_constant) = (|| flag(entry::EXTERN_BIT), || flag(entry::CONSTANT_BIT));
-        let (int, null) = (|value| Value::Constant(Type::Int, value), || Value::NULL);
-        let variable = |kind, call| Case { tests: self.is_variable(kind), call };
+    fn register_texture(&self) -> Call {
+        let texture_type = self.data();
+        let is_normalized = self.flag(entry::NORMALIZED_BIT);
+        let is_extern = self.flag(entry::EXTERN_BIT);
+        self.call(
+            "RegisterTexture",
+            [self.address(), self.name(), self.name(), texture_type, is_normalized, is_extern],
+        )
+    }
 
-        let kernel = [address(), name(), name(), int(-1), null(), null(), null(), null(), null()];
-        let global = [address(), name(), name(), is_extern(), size(), is_constant(), int(0)];
-        let mut cases = vec![
-            Case {
-                tests: self.is_ours((layout.size.into(), 0)),
-                call: self.call("RegisterFunction", kernel),
-            },
-            variable(entry::GLOBAL, self.call("RegisterVar", global)),
-        ];
-        // LLVM 19's entries lack the pointer through which the host reaches a managed variable.
-        if let Some(slot) = layout.auxiliary.map(pointer) {
-            let call = match self.kind {
-                OffloadKind::Cuda => self.call(
-                    "RegisterManagedVar",
-                    [slot, name(), name(), is_extern(), size(), is_constant(), int(0)],
-                ),
-                _ => self.call("RegisterManagedVar", [slot, address(), name(), size(), data()]),
-            };
-            cases.push(variable(entry::MANAGED, call));
+    /// A call of the runtime's `function`, with the handle before `args`.
+    fn call(&self, function: &str, args: impl IntoIterator<Item = Value>) -> Call {
+        let mut call =
+            Call::new(format!("__{}{function}", self.kind), [Value::Load(self.handle.clone())]);
+        call.args.extend(args);
+        call
+    }
+
+    /// The case of this runtime's entries that pass `test`.
+    fn case(&self, test: Test, call: Call) -> Case {
+        let mut tests = Vec::new();
+        if let Some(kind_field) = self.layout.kind {
+            tests.push(Test { bits: kind_field.into(), expected: self.kind_number });
         }
-        // CUDA 12 has dropped both functions, so naming them would break the link.
-        if self.kind == OffloadKind::Hip {
-            let texture =
-                [address(), name(), name(), data(), flag(entry::NORMALIZED_BIT), is_extern()];
-            cases.push(variable(
-                entry::SURFACE,
-                self.call("RegisterSurface", [address(), name(), name(), data(), is_extern()]),
-            ));
-            cases.push(variable(entry::TEXTURE, self.call("RegisterTexture", texture)));
-        }
-        cases
+        tests.push(test);
+        Case { tests, call }
+    }
+
+    fn variable_case(&self, variable_kind: u8, call: Call) -> Case {
+        let bits = self.flag_bits(0, entry::VARIABLE_KIND_BITS);
+        self.case(Test { bits, expected: variable_kind }, call)
+    }
+
+    // The parts of the current entry.
+
+    fn address(&self) -> Value {
+        Value::Entry(Type::Pointer, self.layout.address.into())
+    }
+
+    fn name(&self) -> Value {
+        Value::Entry(Type::Pointer, self.layout.name.into())
+    }
+
+    fn size(&self) -> Value {
+        Value::Entry(Type::Size, self.layout.size.into())
+    }
+
+    fn data(&self) -> Value {
+        Value::Entry(Type::Int, self.layout.data.into())
+    }
+
+    fn flag(&self, bit: u8) -> Value {
+        Value::Entry(Type::Int, self.flag_bits(bit, 1))
+    }
+
+    fn flag_bits(&self, lowest: u8, count: u8) -> Bits {
+        Bits { field: self.layout.flags, part: Some(BitRange { lowest, count }) }
     }
 }

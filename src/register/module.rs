@@ -1,16 +1,20 @@
 //! What a registration object holds and does, apart from how any machine spells it.
 
 use super::Host;
-use crate::format::entry::{self, EntryLayout, EntryTable};
+use crate::format::entry::{EntryField, EntryLayout, EntryTable};
 use crate::format::offload;
 use crate::sys::rope::Rope;
 use crate::target::OffloadKind;
 
-/// Before the program's own constructors, which may launch kernels.
+/// The priority of a constructor that runs before the program's own, which may launch kernels.
 pub const EARLY: u16 = 101;
-/// Goes into `.comment`, where linkers leave their names too.
+/// This text goes into `.comment`, where linkers leave their names too.
 pub const SIGNATURE: &str = concat!("Offload linker: offlink ", env!("CARGO_PKG_VERSION"));
+/// The name of the source file in the object's symbols, which is the same as upstream's.
+pub const SOURCE_NAME: &str = "offload.wrapper.module";
+/// The section for constants that hold pointers.
 pub const READ_ONLY: &str = ".data.rel.ro";
+pub const WRITABLE: &str = ".data";
 
 pub struct Module<'a> {
     pub image: ImageSection<'a>,
@@ -19,6 +23,7 @@ pub struct Module<'a> {
     pub functions: Vec<Function>,
 }
 
+/// The package: a fat binary, or offload binaries one after another.
 pub struct ImageSection<'a> {
     pub symbol: &'static str,
     pub section: &'static str,
@@ -41,7 +46,11 @@ pub struct Data {
 }
 
 pub enum DataField {
-    Int { size: u8, value: u64 },
+    /// An integer of `size` bytes.
+    Int {
+        size: u8,
+        value: u64,
+    },
     Pointer(Address),
     Null,
     Text(Vec<u8>),
@@ -64,6 +73,7 @@ pub struct Function {
     pub body: Vec<Statement>,
 }
 
+/// When the loader calls a function, with the priority of that call.
 #[derive(Clone, Copy)]
 pub enum Hook {
     Constructor(u16),
@@ -84,9 +94,15 @@ pub struct Call {
 }
 
 pub struct Case {
-    /// Bits of the entry, and the small number that they must equal.
-    pub tests: Vec<(Bits, u8)>,
+    pub tests: Vec<Test>,
     pub call: Call,
+}
+
+/// Holds if these bits of the current entry equal a small number.
+#[derive(Clone, Copy)]
+pub struct Test {
+    pub bits: Bits,
+    pub expected: u8,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,16 +123,46 @@ pub enum Value {
     Entry(Type, Bits),
 }
 
+/// A field of an entry, or some of its bits.
 #[derive(Clone, Copy)]
 pub struct Bits {
-    pub field: entry::EntryField,
-    /// The lowest bit and the count, if not the whole field.
-    pub part: Option<(u8, u8)>,
+    pub field: EntryField,
+    pub part: Option<BitRange>,
 }
 
-impl From<entry::EntryField> for Bits {
-    fn from(field: entry::EntryField) -> Self {
+#[derive(Clone, Copy)]
+pub struct BitRange {
+    pub lowest: u8,
+    pub count: u8,
+}
+
+impl From<EntryField> for Bits {
+    fn from(field: EntryField) -> Self {
         Self { field, part: None }
+    }
+}
+
+impl BitRange {
+    /// The mask that keeps these bits once they are shifted down.
+    pub fn mask(self) -> u8 {
+        (1 << self.count) - 1
+    }
+}
+
+impl Module<'_> {
+    /// The entries that a function walks, or a pointer refers to.
+    pub fn entries(&self) -> &EntrySection {
+        self.table.as_ref().expect("a module that uses entries has a table")
+    }
+
+    /// The symbol that `address` counts from.
+    pub fn symbol_of(&self, address: &Address) -> String {
+        match address {
+            Address::Symbol(name) | Address::EndOf(name) => name.clone(),
+            Address::Image(_) => self.image.symbol.into(),
+            Address::TableStart => self.entries().start_symbol(),
+            Address::TableStop => self.entries().stop_symbol(),
+        }
     }
 }
 
@@ -135,12 +181,32 @@ impl Call {
 impl Value {
     pub const NULL: Self = Self::Constant(Type::Pointer, 0);
 
+    pub fn int(value: i64) -> Self {
+        Self::Constant(Type::Int, value)
+    }
+
     pub fn symbol(name: &str) -> Self {
         Self::Address(Address::Symbol(name.into()))
     }
 }
 
 impl DataField {
+    pub fn u8(value: u8) -> Self {
+        Self::Int { size: 1, value: value.into() }
+    }
+
+    pub fn u16(value: u16) -> Self {
+        Self::Int { size: 2, value: value.into() }
+    }
+
+    pub fn u32(value: u32) -> Self {
+        Self::Int { size: 4, value: value.into() }
+    }
+
+    pub fn u64(value: u64) -> Self {
+        Self::Int { size: 8, value }
+    }
+
     pub fn symbol(name: &str) -> Self {
         Self::Pointer(Address::Symbol(name.into()))
     }
@@ -153,6 +219,10 @@ impl Data {
         fields: impl IntoIterator<Item = DataField>,
     ) -> Self {
         Self { name: name.into(), section, fields: fields.into_iter().collect() }
+    }
+
+    pub fn c_string(name: &str, text: &[u8]) -> Self {
+        Self::new(name, READ_ONLY, [DataField::Text([text, b"\0"].concat())])
     }
 }
 
@@ -167,11 +237,20 @@ impl EntrySection {
         let layout = EntryLayout::new(host.llvm_version, host.triple.pointer_size());
         Self { section: EntryTable::new(kind, host.llvm_version).section(), layout }
     }
+
+    /// The symbol that an ELF linker defines at the start of the section.
+    pub fn start_symbol(&self) -> String {
+        format!("__start_{}", self.section)
+    }
+
+    pub fn stop_symbol(&self) -> String {
+        format!("__stop_{}", self.section)
+    }
 }
 
 impl<'a> ImageSection<'a> {
-    /// The section where LLVM's tools look for linked images. A finished relocatable object
-    /// uses another name, so that no later link takes it for a registration of its own.
+    /// The section where LLVM's tools look for linked images. The output of `-r` uses
+    /// another name, so that no later link takes it for a registration of its own.
     pub fn offloading(symbol: &'static str, contents: &'a Rope, host: &Host) -> Self {
         let section =
             if host.is_relocatable { offload::RELOCATABLE_SECTION } else { offload::SECTION };

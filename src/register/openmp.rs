@@ -7,50 +7,50 @@
 //! constructor: __tgt_register_lib(&descriptor); atexit(unregister);
 //! unregister:  __tgt_unregister_lib(&descriptor);
 //! ```
+//!
+//! The source is `wrapOpenMPBinaries` in LLVM's `OffloadWrapper.cpp`.
 
 use super::Host;
 use super::module::*;
-use crate::package::{Package, Part};
+use crate::package::Package;
 
+const IMAGE: &str = ".omp_offloading.device_image";
 const IMAGES: &str = ".omp_offloading.device_images";
 const DESCRIPTOR: &str = ".omp_offloading.descriptor";
 const REGISTER: &str = ".omp_offloading.descriptor_reg";
 const UNREGISTER: &str = ".omp_offloading.descriptor_unreg";
 
 pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
-    let image = |Part { range, .. }: &Part| {
-        [
-            Address::Image(range.start),
-            Address::Image(range.end),
-            Address::TableStart,
-            Address::TableStop,
-        ]
-    };
+    let mut images = Vec::new();
+    for part in &package.parts {
+        images.extend([
+            DataField::Pointer(Address::Image(part.range.start)),
+            DataField::Pointer(Address::Image(part.range.end)),
+            DataField::Pointer(Address::TableStart),
+            DataField::Pointer(Address::TableStop),
+        ]);
+    }
     let descriptor = [
-        DataField::Int { size: 4, value: package.parts.len() as u64 },
+        DataField::u32(package.parts.len() as u32),
         DataField::symbol(IMAGES),
         DataField::Pointer(Address::TableStart),
         DataField::Pointer(Address::TableStop),
     ];
-    let call = |callee| Call::new(callee, [Value::symbol(DESCRIPTOR)]);
+
+    let register = Call::new("__tgt_register_lib", [Value::symbol(DESCRIPTOR)]);
+    let unregister = Call::new("__tgt_unregister_lib", [Value::symbol(DESCRIPTOR)]);
+    let hook = Some(Hook::Constructor(EARLY));
+
     Module {
-        image: ImageSection::offloading(".omp_offloading.device_image", &package.contents, host),
+        image: ImageSection::offloading(IMAGE, &package.contents, host),
         table: Some(EntrySection::new(package.kind, host)),
         data: vec![
-            Data::new(
-                IMAGES,
-                READ_ONLY,
-                package.parts.iter().flat_map(image).map(DataField::Pointer),
-            ),
+            Data::new(IMAGES, READ_ONLY, images),
             Data::new(DESCRIPTOR, READ_ONLY, descriptor),
         ],
         functions: vec![
-            Function::calling(
-                REGISTER,
-                Some(Hook::Constructor(EARLY)),
-                [call("__tgt_register_lib"), Call::at_exit(UNREGISTER)],
-            ),
-            Function::calling(UNREGISTER, None, [call("__tgt_unregister_lib")]),
+            Function::calling(REGISTER, hook, [register, Call::at_exit(UNREGISTER)]),
+            Function::calling(UNREGISTER, None, [unregister]),
         ],
     }
 }

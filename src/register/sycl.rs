@@ -10,87 +10,112 @@
 //! // LLVM 23
 //! __sycl_register_lib(offload_binaries, size);
 //! ```
+//!
+//! The source is `wrapSYCLBinaries` in LLVM's `OffloadWrapper.cpp`.
 
 use super::Host;
 use super::module::*;
 use crate::package::{Package, Part};
 
 const PRIORITY: u16 = 1;
-const KIND: u64 = 8;
+const OFFLOAD_KIND: u8 = 8;
+const DESCRIPTOR_VERSION: u16 = 1;
+const IMAGE_VERSION: u16 = 3;
+const ENTRY_VERSION: u16 = 1;
+
+const IMAGE: &str = ".sycl_offloading.data";
 const IMAGES: &str = ".sycl_offloading.device_images";
 const DESCRIPTOR: &str = ".sycl_offloading.descriptor";
 const NO_OPTIONS: &str = ".sycl_offloading.options";
+const REGISTER: &str = "sycl.descriptor_reg";
+const UNREGISTER: &str = "sycl.descriptor_unreg";
 
 pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
-    let (data, args) = if host.llvm_version.has_sycl_descriptor() {
-        (descriptor(&package.parts), vec![Value::symbol(DESCRIPTOR)])
+    let mut data = Vec::new();
+    let mut args = Vec::new();
+    if host.llvm_version.has_sycl_descriptor() {
+        add_descriptor(&mut data, &package.parts);
+        args.push(Value::symbol(DESCRIPTOR));
     } else {
-        let start = Data::new(IMAGES, READ_ONLY, [DataField::Pointer(Address::Image(0))]);
-        (
-            vec![start],
-            vec![
-                Value::Load(IMAGES.into()),
-                Value::Constant(Type::Size, package.contents.len() as i64),
-            ],
-        )
-    };
-    let function =
-        |name, hook, callee| Function::calling(name, Some(hook), [Call::new(callee, args.clone())]);
+        data.push(Data::new(IMAGES, READ_ONLY, [DataField::Pointer(Address::Image(0))]));
+        args.push(Value::Load(IMAGES.into()));
+        args.push(Value::Constant(Type::Size, package.contents.len() as i64));
+    }
+
+    let register = Call::new("__sycl_register_lib", args.clone());
+    let unregister = Call::new("__sycl_unregister_lib", args);
     Module {
-        image: ImageSection::offloading(".sycl_offloading.data", &package.contents, host),
+        image: ImageSection::offloading(IMAGE, &package.contents, host),
         table: None,
         data,
         functions: vec![
-            function("sycl.descriptor_reg", Hook::Constructor(PRIORITY), "__sycl_register_lib"),
-            function("sycl.descriptor_unreg", Hook::Destructor(PRIORITY), "__sycl_unregister_lib"),
+            Function::calling(REGISTER, Some(Hook::Constructor(PRIORITY)), [register]),
+            Function::calling(UNREGISTER, Some(Hook::Destructor(PRIORITY)), [unregister]),
         ],
     }
 }
 
-fn descriptor(parts: &[Part]) -> Vec<Data> {
-    let int = |size, value| DataField::Int { size, value };
-    let text = |name: &str, text: &[u8]| {
-        Data::new(name, READ_ONLY, [DataField::Text([text, b"\0"].concat())])
-    };
-    let (mut data, mut images) = (vec![text(NO_OPTIONS, b"")], Vec::new());
+/// Adds LLVM 22's descriptor, and all that it points to.
+fn add_descriptor(data: &mut Vec<Data>, parts: &[Part]) {
+    data.push(Data::c_string(NO_OPTIONS, b""));
+
+    let mut images = Vec::new();
     for (index, part) in parts.iter().enumerate() {
-        let [triple, table] =
-            ["target", "entries"].map(|name| format!(".sycl_offloading.{name}.{index}"));
+        let triple = format!(".sycl_offloading.target.{index}");
+        let table = format!(".sycl_offloading.entries.{index}");
+
         let mut entries = Vec::new();
         for (number, kernel) in part.kernels.iter().enumerate() {
             let name = format!("{table}.{number}");
-            entries.extend([
-                int(8, 0),
-                int(2, 1),
-                int(2, KIND),
-                int(4, 0),
-                DataField::Null,
-                DataField::symbol(&name),
-            ]);
-            entries.extend([int(8, 0), int(8, 0), DataField::Null]);
-            data.push(text(&name, kernel));
+            data.push(Data::c_string(&name, kernel));
+            entries.extend(kernel_entry(&name));
         }
-        data.extend([text(&triple, part.triple.as_bytes()), Data::new(&table, READ_ONLY, entries)]);
-        images.extend([int(2, 3), int(1, KIND), int(1, part.image_kind.into())]);
-        images.extend([&triple, NO_OPTIONS, NO_OPTIONS].map(DataField::symbol));
-        images.extend(
-            [part.range.start, part.range.end]
-                .map(|offset| DataField::Pointer(Address::Image(offset))),
-        );
-        images.extend([
-            DataField::symbol(&table),
-            DataField::Pointer(Address::EndOf(table)),
-            DataField::Null,
-            DataField::Null,
-        ]);
+        data.push(Data::c_string(&triple, part.triple.as_bytes()));
+        data.push(Data::new(&table, READ_ONLY, entries));
+
+        images.extend(image(part, &triple, &table));
     }
-    let fields = [
-        int(2, 1),
-        int(2, parts.len() as u64),
+    data.push(Data::new(IMAGES, READ_ONLY, images));
+
+    let descriptor = [
+        DataField::u16(DESCRIPTOR_VERSION),
+        DataField::u16(parts.len() as u16),
         DataField::symbol(IMAGES),
-        DataField::Null,
-        DataField::Null,
+        DataField::Null, // The first host entry.
+        DataField::Null, // The end of the host entries.
     ];
-    data.extend([Data::new(IMAGES, READ_ONLY, images), Data::new(DESCRIPTOR, READ_ONLY, fields)]);
-    data
+    data.push(Data::new(DESCRIPTOR, READ_ONLY, descriptor));
+}
+
+/// One element of `images`, given the symbols of its triple and of its entries.
+fn image(part: &Part, triple: &str, table: &str) -> Vec<DataField> {
+    vec![
+        DataField::u16(IMAGE_VERSION),
+        DataField::u8(OFFLOAD_KIND),
+        DataField::u8(part.image_kind),
+        DataField::symbol(triple),
+        DataField::symbol(NO_OPTIONS), // For the compiler.
+        DataField::symbol(NO_OPTIONS), // For the linker.
+        DataField::Pointer(Address::Image(part.range.start)),
+        DataField::Pointer(Address::Image(part.range.end)),
+        DataField::symbol(table),
+        DataField::Pointer(Address::EndOf(table.into())),
+        DataField::Null, // The first property set.
+        DataField::Null, // The end of the property sets.
+    ]
+}
+
+/// An offload entry that has nothing but a name, given the symbol of that name.
+fn kernel_entry(name: &str) -> Vec<DataField> {
+    vec![
+        DataField::u64(0), // Reserved.
+        DataField::u16(ENTRY_VERSION),
+        DataField::u16(OFFLOAD_KIND.into()),
+        DataField::u32(0), // The flags.
+        DataField::Null,   // The address.
+        DataField::symbol(name),
+        DataField::u64(0), // The size.
+        DataField::u64(0), // The data.
+        DataField::Null,   // The auxiliary address.
+    ]
 }

@@ -2,25 +2,35 @@
 
 mod aarch64;
 mod code;
+mod unwind;
 mod x86_64;
 
-use super::module::{Address, Data, DataField, Hook, Module, READ_ONLY, SIGNATURE};
+use super::module::{
+    Address, Data, DataField, EntrySection, Function, Hook, ImageSection, Module, READ_ONLY,
+    SIGNATURE, SOURCE_NAME,
+};
 use crate::format::elf_edit::Editor;
 use crate::format::offload;
 use crate::sys::rope::Rope;
 use crate::target::Triple;
 use anyhow::{Context, Result};
-use code::{Code, Isa, Referent, START_CELL, STOP_CELL};
+use code::{Code, Fixup, Isa, Referent, START_CELL, STOP_CELL};
 use object::write::{Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
     BinaryFormat, Endianness, RelocationFlags, SectionFlags, SectionKind, SymbolFlags, SymbolKind,
     SymbolScope, elf,
 };
+use unwind::UnwindTable;
+
+const DATA_ALIGNMENT: u64 = 8;
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 /// The emitter for `host`, if we have one.
 pub fn emitter(host: &Triple) -> Option<fn(&Module) -> Result<Rope>> {
+    if host.is_windows() || host.pointer_size() != 8 {
+        return None;
+    }
     match host.cpu() {
-        _ if host.is_windows() || host.pointer_size() != 8 => None,
         "x86_64" => Some(emit::<x86_64::X86_64>),
         "aarch64" => Some(emit::<aarch64::Aarch64>),
         _ => None,
@@ -29,44 +39,185 @@ pub fn emitter(host: &Triple) -> Option<fn(&Module) -> Result<Rope>> {
 
 fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     let object = Object::new(BinaryFormat::Elf, I::ARCHITECTURE, Endianness::Little);
-    let mut writer = ElfWriter { module, object, references: Vec::new() };
-    // Without one, GNU ld would record our temporary file's name.
-    writer.object.add_file_symbol(b"offload.wrapper.module".into());
-    writer.image::<I>();
-    writer.table::<I>();
-    module.data.iter().for_each(|data| writer.data::<I>(data));
-    writer.functions::<I>();
-    let comment =
-        writer.object.add_section(Vec::new(), b".comment".into(), SectionKind::OtherString);
-    writer.object.append_section_data(comment, format!("{SIGNATURE}\0").as_bytes(), 1);
-    writer.section(".note.GNU-stack", elf::SHT_PROGBITS, elf::SectionFlags(0));
-    // The linker keeps a property only if all inputs have it, so claiming each that the code
-    // conforms to leaves the choice to the user's objects.
-    writer.object.add_elf_gnu_property_u32(I::HARDENING.0, I::HARDENING.1);
-    writer.relocate()?;
+    let mut writer = ElfWriter { module, object, fixups: Vec::new() };
 
-    // The image goes last, straight from its file.
-    let head = writer.object.write()?;
-    let editor = Editor::parse(&head)?;
-    let index =
-        editor.sections.iter().position(|section| section.name == module.image.section.as_bytes());
+    // Without a file symbol, GNU ld would record our temporary file's name.
+    writer.object.add_file_symbol(SOURCE_NAME.into());
+    writer.add_empty_image::<I>();
+    if let Some(table) = &module.table {
+        writer.add_table_bounds::<I>(table);
+    }
+    for data in &module.data {
+        writer.add_data::<I>(data);
+    }
+    writer.add_functions::<I>()?;
+    writer.add_notes::<I>();
+    writer.add_relocations()?;
+
+    with_image(&writer.object.write()?, &module.image)
+}
+
+/// Fills the empty image section of `object`. The image goes last, straight from its file.
+fn with_image(object: &[u8], image: &ImageSection) -> Result<Rope> {
+    let editor = Editor::parse(object)?;
+    let index = editor.sections.iter().position(|section| section.name == image.section.as_bytes());
     let index = index.context("the registration object lacks its image section")?;
-    let head = editor.finish_with_tail(index, module.image.contents.len());
+    let head = editor.finish_with_tail(index, image.contents.len());
+
     let mut file = Rope::from_pieces(head.extents, |bytes| bytes.to_vec().into());
     file.pad_to(head.tail_offset);
-    file.append(module.image.contents);
+    file.append(image.contents);
     Ok(file)
 }
 
 struct ElfWriter<'a> {
     module: &'a Module<'a>,
     object: Object<'a>,
-    /// Resolved once every symbol is defined.
-    references: Vec<(SectionId, code::Fixup)>,
+    /// These become relocations once every symbol is defined.
+    fixups: Vec<(SectionId, Fixup)>,
 }
 
 impl ElfWriter<'_> {
-    fn section(
+    fn add_empty_image<I: Isa>(&mut self) {
+        let image = &self.module.image;
+        let is_offloading = image.section.starts_with(offload::SECTION);
+        let kind = if is_offloading { offload::SECTION_TYPE } else { elf::SHT_PROGBITS };
+        let flags = if image.is_large { elf::SHF_ALLOC | I::LARGE_SECTION } else { elf::SHF_ALLOC };
+
+        let section = self.add_section(image.section, kind, flags);
+        self.object.append_section_data(section, &[], image.alignment);
+
+        let symbol = self.add_symbol(image.symbol, SymbolKind::Data, SymbolScope::Compilation);
+        self.object.set_symbol_data(symbol, section, 0, image.contents.len());
+    }
+
+    /// The bounds are weak, for a program without entries. An empty piece of the table would
+    /// serve too, but mold 1 keeps pieces apart whose flags differ, and the inputs' flags vary.
+    fn add_table_bounds<I: Isa>(&mut self, table: &EntrySection) {
+        self.add_weak_reference(&table.start_symbol());
+        self.add_data::<I>(&Data::new(
+            START_CELL,
+            READ_ONLY,
+            [DataField::Pointer(Address::TableStart)],
+        ));
+
+        self.add_weak_reference(&table.stop_symbol());
+        self.add_data::<I>(&Data::new(
+            STOP_CELL,
+            READ_ONLY,
+            [DataField::Pointer(Address::TableStop)],
+        ));
+    }
+
+    fn add_weak_reference(&mut self, name: &str) {
+        let symbol = self.add_symbol(name, SymbolKind::Data, SymbolScope::Linkage);
+        self.object.symbol_mut(symbol).flags = SymbolFlags::Elf {
+            st_info: elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE),
+            st_other: elf::STV_HIDDEN.into(),
+        };
+    }
+
+    fn add_data<I: Isa>(&mut self, data: &Data) {
+        let mut contents = Code::default();
+        for field in &data.fields {
+            match field {
+                DataField::Int { size, value } => {
+                    let size = usize::from(*size);
+                    contents.align(size);
+                    contents.bytes.extend(&value.to_le_bytes()[..size]);
+                }
+                DataField::Pointer(address) => contents.push_pointer::<I>(address.clone()),
+                DataField::Null => {
+                    contents.align(8);
+                    contents.bytes.extend([0; 8]);
+                }
+                DataField::Text(text) => contents.bytes.extend(text),
+            }
+        }
+
+        let section =
+            self.add_section(data.section, elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_WRITE);
+        self.define(&data.name, SymbolKind::Data, section, contents, DATA_ALIGNMENT);
+    }
+
+    fn add_functions<I: Isa>(&mut self) -> Result<()> {
+        let text = self.add_section(
+            ".text.startup",
+            elf::SHT_PROGBITS,
+            elf::SHF_ALLOC | elf::SHF_EXECINSTR,
+        );
+        let mut unwind_table = UnwindTable::new::<I>();
+        for function in &self.module.functions {
+            let code = code::compile::<I>(function, self.module);
+            unwind_table.add::<I>(&function.name, code.bytes.len());
+            self.define(&function.name, SymbolKind::Text, text, code, FUNCTION_ALIGNMENT);
+            self.add_hook::<I>(function);
+        }
+
+        let eh_frame = self.add_section(".eh_frame", elf::SHT_PROGBITS, elf::SHF_ALLOC);
+        self.append(eh_frame, unwind_table.encode::<I>()?, DATA_ALIGNMENT);
+        Ok(())
+    }
+
+    /// Lists a constructor or destructor in its array. Linkers sort by the number in the name.
+    fn add_hook<I: Isa>(&mut self, function: &Function) {
+        let flags = elf::SHF_ALLOC | elf::SHF_WRITE;
+        let section = match function.hook {
+            Some(Hook::Constructor(priority)) => {
+                self.add_section(&format!(".init_array.{priority}"), elf::SHT_INIT_ARRAY, flags)
+            }
+            Some(Hook::Destructor(priority)) => {
+                self.add_section(&format!(".fini_array.{priority}"), elf::SHT_FINI_ARRAY, flags)
+            }
+            None => return,
+        };
+
+        let mut pointer = Code::default();
+        pointer.push_pointer::<I>(Address::Symbol(function.name.clone()));
+        self.append(section, pointer, DATA_ALIGNMENT);
+    }
+
+    fn add_notes<I: Isa>(&mut self) {
+        let comment =
+            self.object.add_section(Vec::new(), b".comment".into(), SectionKind::OtherString);
+        self.object.append_section_data(comment, format!("{SIGNATURE}\0").as_bytes(), 1);
+
+        // Without this section, GNU ld would make the program's stack executable.
+        self.add_section(".note.GNU-stack", elf::SHT_PROGBITS, elf::SectionFlags(0));
+
+        // The linker keeps a feature only if all inputs have it, so claiming each that the code
+        // conforms to leaves the choice to the user's objects.
+        self.object.add_elf_gnu_property_u32(I::HARDENING_PROPERTY, I::HARDENING_FEATURES);
+    }
+
+    fn add_relocations(&mut self) -> Result<()> {
+        for (section, fixup) in std::mem::take(&mut self.fixups) {
+            let name = match &fixup.referent {
+                Referent::Own(address) => self.module.symbol_of(address),
+                Referent::External(name) => name.clone(),
+            };
+            let symbol = match self.object.symbol_id(name.as_bytes()) {
+                Some(symbol) => symbol,
+                None => self.add_symbol(&name, SymbolKind::Text, SymbolScope::Dynamic),
+            };
+            let offset_from_symbol = match fixup.referent {
+                Referent::Own(Address::Image(offset)) => offset,
+                Referent::Own(Address::EndOf(_)) => self.object.symbol(symbol).size,
+                _ => 0,
+            };
+
+            let relocation = Relocation {
+                offset: fixup.offset,
+                symbol,
+                addend: fixup.addend + offset_from_symbol as i64,
+                flags: RelocationFlags::Elf { r_type: fixup.r_type },
+            };
+            self.object.add_relocation(section, relocation)?;
+        }
+        Ok(())
+    }
+
+    fn add_section(
         &mut self,
         name: &str,
         sh_type: elf::SectionType,
@@ -77,23 +228,17 @@ impl ElfWriter<'_> {
         section
     }
 
-    fn symbol(
-        &mut self,
-        name: &str,
-        kind: SymbolKind,
-        scope: SymbolScope,
-        section: SymbolSection,
-    ) -> SymbolId {
-        let (name, flags) = (name.into(), SymbolFlags::None);
+    /// Adds a symbol that is undefined so far.
+    fn add_symbol(&mut self, name: &str, kind: SymbolKind, scope: SymbolScope) -> SymbolId {
         self.object.add_symbol(Symbol {
-            name,
+            name: name.into(),
             value: 0,
             size: 0,
             kind,
             scope,
             weak: false,
-            section,
-            flags,
+            section: SymbolSection::Undefined,
+            flags: SymbolFlags::None,
         })
     }
 
@@ -106,142 +251,19 @@ impl ElfWriter<'_> {
         code: Code,
         alignment: u64,
     ) {
-        let symbol = self.symbol(name, kind, SymbolScope::Compilation, SymbolSection::Undefined);
+        let symbol = self.add_symbol(name, kind, SymbolScope::Compilation);
         let size = code.bytes.len() as u64;
         let offset = self.append(section, code, alignment);
         self.object.set_symbol_data(symbol, section, offset, size);
     }
 
+    /// Appends `code` to `section`, and returns its offset there.
     fn append(&mut self, section: SectionId, code: Code, alignment: u64) -> u64 {
         let start = self.object.append_section_data(section, &code.bytes, alignment);
-        let moved = code
-            .references
-            .into_iter()
-            .map(|r| (section, code::Fixup { offset: start + r.offset, ..r }));
-        self.references.extend(moved);
+        for mut fixup in code.fixups {
+            fixup.offset += start;
+            self.fixups.push((section, fixup));
+        }
         start
-    }
-
-    fn image<I: Isa>(&mut self) {
-        let image = &self.module.image;
-        let kind = if image.section.starts_with(offload::SECTION) {
-            offload::SECTION_TYPE
-        } else {
-            elf::SHT_PROGBITS
-        };
-        let flags = if image.is_large { elf::SHF_ALLOC | I::LARGE_SECTION } else { elf::SHF_ALLOC };
-        let section = self.section(image.section, kind, flags);
-        self.object.append_section_data(section, &[], image.alignment);
-        let symbol = self.symbol(
-            image.symbol,
-            SymbolKind::Data,
-            SymbolScope::Compilation,
-            SymbolSection::Section(section),
-        );
-        self.object.symbol_mut(symbol).size = image.contents.len();
-    }
-
-    /// The bounds are weak, for a program without entries. An empty piece of the table would
-    /// serve too, but mold 1 keeps pieces apart whose flags differ, and the inputs' vary.
-    fn table<I: Isa>(&mut self) {
-        let Some(table) = &self.module.table else { return };
-        for (bound, cell, address) in
-            [("start", START_CELL, Address::TableStart), ("stop", STOP_CELL, Address::TableStop)]
-        {
-            let name = format!("__{bound}_{}", table.section);
-            let symbol = self.symbol(
-                &name,
-                SymbolKind::Data,
-                SymbolScope::Linkage,
-                SymbolSection::Undefined,
-            );
-            let st_info = elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE);
-            self.object.symbol_mut(symbol).flags =
-                SymbolFlags::Elf { st_info, st_other: elf::STV_HIDDEN.into() };
-            self.data::<I>(&Data::new(cell, READ_ONLY, vec![DataField::Pointer(address)]));
-        }
-    }
-
-    fn data<I: Isa>(&mut self, data: &Data) {
-        let mut code = Code::default();
-        for field in &data.fields {
-            let (bytes, alignment) = match field {
-                DataField::Int { size, value } => {
-                    (&value.to_le_bytes()[..usize::from(*size)], usize::from(*size))
-                }
-                DataField::Pointer(_) | DataField::Null => (&[0; 8][..], 8),
-                DataField::Text(text) => (&text[..], 1),
-            };
-            code.bytes.resize(code.bytes.len().next_multiple_of(alignment), 0);
-            if let DataField::Pointer(address) = field {
-                code.refer(I::POINTER, Referent::Own(address.clone()), 0);
-            }
-            code.bytes.extend(bytes);
-        }
-        let section =
-            self.section(data.section, elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_WRITE);
-        self.define(&data.name, SymbolKind::Data, section, code, 8);
-    }
-
-    fn functions<I: Isa>(&mut self) {
-        let text =
-            self.section(".text.startup", elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_EXECINSTR);
-        let mut unwind = code::Unwind::new::<I>();
-        for function in &self.module.functions {
-            let code = code::compile::<I>(function, self.module);
-            unwind.describe::<I>(&function.name, code.bytes.len());
-            self.define(&function.name, SymbolKind::Text, text, code, 16);
-            let (name, kind) = match function.hook {
-                Some(Hook::Constructor(priority)) => {
-                    (format!(".init_array.{priority}"), elf::SHT_INIT_ARRAY)
-                }
-                Some(Hook::Destructor(priority)) => {
-                    (format!(".fini_array.{priority}"), elf::SHT_FINI_ARRAY)
-                }
-                None => continue,
-            };
-            let mut pointer = Code::default();
-            pointer.refer(I::POINTER, Referent::Own(Address::Symbol(function.name.clone())), 0);
-            pointer.bytes.extend([0; 8]);
-            let section = self.section(&name, kind, elf::SHF_ALLOC | elf::SHF_WRITE);
-            self.append(section, pointer, 8);
-        }
-        let section = self.section(".eh_frame", elf::SHT_PROGBITS, elf::SHF_ALLOC);
-        self.append(section, unwind.0, 8);
-    }
-
-    fn relocate(&mut self) -> Result<()> {
-        let table = self.module.table.as_ref().map_or("", |table| table.section);
-        for (section, code::Fixup { offset, r_type, referent, addend }) in
-            std::mem::take(&mut self.references)
-        {
-            let name = match &referent {
-                Referent::External(name)
-                | Referent::Own(Address::Symbol(name) | Address::EndOf(name)) => name.clone(),
-                Referent::Own(Address::Image(_)) => self.module.image.symbol.into(),
-                Referent::Own(Address::TableStart) => format!("__start_{table}"),
-                Referent::Own(Address::TableStop) => format!("__stop_{table}"),
-            };
-            let symbol = match self.object.symbol_id(name.as_bytes()) {
-                Some(symbol) => symbol,
-                None => self.symbol(
-                    &name,
-                    SymbolKind::Text,
-                    SymbolScope::Dynamic,
-                    SymbolSection::Undefined,
-                ),
-            };
-            let within = match referent {
-                Referent::Own(Address::Image(offset)) => offset,
-                Referent::Own(Address::EndOf(_)) => self.object.symbol(symbol).size,
-                _ => 0,
-            };
-            let flags = RelocationFlags::Elf { r_type };
-            self.object.add_relocation(
-                section,
-                Relocation { offset, symbol, addend: addend + within as i64, flags },
-            )?;
-        }
-        Ok(())
     }
 }

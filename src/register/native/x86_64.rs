@@ -1,65 +1,75 @@
 //! x86-64, System V. `rax` is the scratch register and `rbx` the entry. Every function starts
 //! with `endbr64` (IBT) and returns to where it was called from (SHSTK).
 
-use super::code::{Code, Condition, Isa, Referent, cfa};
+use super::code::{Code, Condition, FrameStep, Isa, Jump, Referent};
 use crate::register::module::{Address, Bits};
+use gimli::X86_64 as Dwarf;
+use gimli::write::CallFrameInstruction::{self, Cfa, CfaOffset, Offset, Restore};
 use object::elf;
 
 pub struct X86_64;
 
 const SHF_X86_64_LARGE: elf::SectionFlags = elf::SectionFlags(0x1000_0000);
-const RBX: u8 = 3;
-const RSP: u8 = 7;
+
+/// The instructions that move `rax` to each of the registers for arguments.
+const MOVE_TO_ARGUMENT: [[u8; 3]; 6] = [
+    [0x48, 0x89, 0xc7], // mov %rax, %rdi
+    [0x48, 0x89, 0xc6], // mov %rax, %rsi
+    [0x48, 0x89, 0xc2], // mov %rax, %rdx
+    [0x48, 0x89, 0xc1], // mov %rax, %rcx
+    [0x49, 0x89, 0xc0], // mov %rax, %r8
+    [0x49, 0x89, 0xc1], // mov %rax, %r9
+];
 
 impl Isa for X86_64 {
     const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
     const POINTER: elf::RelocationType = elf::R_X86_64_64;
     const RELATIVE_32: elf::RelocationType = elf::R_X86_64_PC32;
     const LARGE_SECTION: elf::SectionFlags = SHF_X86_64_LARGE;
-    /// IBT and SHSTK.
-    const HARDENING: (elf::GnuPropertyType, u32) = (elf::GNU_PROPERTY_X86_FEATURE_1_AND, 0b11);
+    const HARDENING_PROPERTY: elf::GnuPropertyType = elf::GNU_PROPERTY_X86_FEATURE_1_AND;
+    const HARDENING_FEATURES: u32 =
+        elf::GNU_PROPERTY_X86_FEATURE_1_IBT | elf::GNU_PROPERTY_X86_FEATURE_1_SHSTK;
 
-    const PROLOGUE: &[u8] = &[
-        0xf3, 0x0f, 0x1e, 0xfa, // endbr64
-        0x53, // push %rbx
-        0x48, 0x83, 0xec, 0x20, // sub $32, %rsp: room for four arguments
+    const RETURN_ADDRESS: gimli::Register = Dwarf::RA;
+    const UNWIND_ON_ENTRY: &[CallFrameInstruction] = &[Cfa(Dwarf::RSP, 8), Offset(Dwarf::RA, -8)];
+    const PROLOGUE: &[FrameStep] = &[
+        // endbr64
+        FrameStep { bytes: &[0xf3, 0x0f, 0x1e, 0xfa], unwind: &[] },
+        // push %rbx
+        FrameStep { bytes: &[0x53], unwind: &[CfaOffset(16), Offset(Dwarf::RBX, -16)] },
+        // sub $32, %rsp, which is room for four arguments
+        FrameStep { bytes: &[0x48, 0x83, 0xec, 0x20], unwind: &[CfaOffset(48)] },
     ];
-    const EPILOGUE: &[u8] = &[
-        0x48, 0x83, 0xc4, 0x20, // add $32, %rsp
-        0x5b, // pop %rbx
-        0xc3, // ret
-    ];
-    const RETURN_ADDRESS: u8 = 16;
-    const FRAME_ON_ENTRY: &[u8] = &[cfa::DEFINE, RSP, 8, cfa::OFFSET | Self::RETURN_ADDRESS, 1];
-    #[rustfmt::skip]
-    const PROLOGUE_FRAME: &[u8] = &[
-        cfa::ADVANCE | 5, cfa::DEFINE_OFFSET, 16, cfa::OFFSET | RBX, 2,
-        cfa::ADVANCE | 4, cfa::DEFINE_OFFSET, 48,
-    ];
-    #[rustfmt::skip]
-    const EPILOGUE_FRAME: &[u8] = &[
-        cfa::ADVANCE | 4, cfa::DEFINE_OFFSET, 16,
-        cfa::ADVANCE | 1, cfa::DEFINE_OFFSET, 8, cfa::RESTORE | RBX,
+    const EPILOGUE: &[FrameStep] = &[
+        // add $32, %rsp
+        FrameStep { bytes: &[0x48, 0x83, 0xc4, 0x20], unwind: &[CfaOffset(16)] },
+        // pop %rbx
+        FrameStep { bytes: &[0x5b], unwind: &[CfaOffset(8), Restore(Dwarf::RBX)] },
+        // ret
+        FrameStep { bytes: &[0xc3], unwind: &[] },
     ];
 
     fn load_address(code: &mut Code, address: &Address) {
-        relative(code, &[0x48, 0x8d, 0x05], elf::R_X86_64_PC32, Referent::Own(address.clone())); // lea address(%rip), %rax
+        code.bytes.extend([0x48, 0x8d, 0x05]); // lea address(%rip), %rax
+        push_distance(code, elf::R_X86_64_PC32, Referent::Own(address.clone()));
     }
 
     fn load_constant(code: &mut Code, value: i64) {
-        code.bytes.extend([0x48, 0xb8].into_iter().chain(value.to_le_bytes())); // movabs $value, %rax
+        code.bytes.extend([0x48, 0xb8]); // movabs $value, %rax
+        code.bytes.extend(value.to_le_bytes());
     }
 
-    fn load_bits(code: &mut Code, Bits { field, part }: Bits) {
-        code.bytes.extend(match field.size {
-            2 => &[0x0f, 0xb7, 0x43][..], // movzwl offset(%rbx), %eax
-            4 => &[0x8b, 0x43],           // mov offset(%rbx), %eax
-            _ => &[0x48, 0x8b, 0x43],     // mov offset(%rbx), %rax
-        });
-        code.bytes.push(field.offset);
-        if let Some((lowest, count)) = part {
-            code.bytes.extend([0xc1, 0xe8, lowest]); // shr $lowest, %eax
-            code.bytes.extend([0x83, 0xe0, (1 << count) - 1]); // and $mask, %eax
+    fn load_bits(code: &mut Code, bits: Bits) {
+        let offset = bits.field.offset;
+        match bits.field.size {
+            2 => code.bytes.extend([0x0f, 0xb7, 0x43, offset]), // movzwl offset(%rbx), %eax
+            4 => code.bytes.extend([0x8b, 0x43, offset]),       // mov offset(%rbx), %eax
+            _ => code.bytes.extend([0x48, 0x8b, 0x43, offset]), // mov offset(%rbx), %rax
+        }
+
+        if let Some(part) = bits.part {
+            code.bytes.extend([0xc1, 0xe8, part.lowest]); // shr $lowest, %eax
+            code.bytes.extend([0x83, 0xe0, part.mask()]); // and $mask, %eax
         }
     }
 
@@ -68,19 +78,22 @@ impl Isa for X86_64 {
     }
 
     fn pass(code: &mut Code, index: usize) {
-        // rdi, rsi, rdx, rcx, r8, r9
-        match [7, 6, 2, 1, 8, 9].get(index) {
-            Some(register) => code.bytes.extend([0x48 | register >> 3, 0x89, 0xc0 | register & 7]), // mov %rax, register
-            None => code.bytes.extend([0x48, 0x89, 0x44, 0x24, (index as u8 - 6) * 8]), // mov %rax, slot(%rsp)
+        if let Some(instruction) = MOVE_TO_ARGUMENT.get(index) {
+            code.bytes.extend(instruction);
+            return;
         }
+        let offset = (index - MOVE_TO_ARGUMENT.len()) as u8 * 8;
+        code.bytes.extend([0x48, 0x89, 0x44, 0x24, offset]); // mov %rax, offset(%rsp)
     }
 
     fn call(code: &mut Code, callee: &str) {
-        relative(code, &[0xe8], elf::R_X86_64_PLT32, Referent::External(callee.into()));
+        code.bytes.push(0xe8); // call callee
+        push_distance(code, elf::R_X86_64_PLT32, Referent::External(callee.into()));
     }
 
     fn store_result(code: &mut Code, variable: &Address) {
-        relative(code, &[0x48, 0x89, 0x05], elf::R_X86_64_PC32, Referent::Own(variable.clone())); // mov %rax, variable(%rip)
+        code.bytes.extend([0x48, 0x89, 0x05]); // mov %rax, variable(%rip)
+        push_distance(code, elf::R_X86_64_PC32, Referent::Own(variable.clone()));
     }
 
     fn set_entry(code: &mut Code) {
@@ -91,24 +104,30 @@ impl Isa for X86_64 {
         code.bytes.extend([0x48, 0x83, 0xc3, stride]); // add $stride, %rbx
     }
 
-    fn jump(code: &mut Code, condition: Condition) -> usize {
+    fn jump(code: &mut Code, condition: Condition) -> Jump {
         match condition {
             Condition::Always => code.bytes.push(0xe9), // jmp
-            Condition::Differs(value) => code.bytes.extend([0x48, 0x83, 0xf8, value, 0x0f, 0x85]), // cmp $value, %rax; jne
-            Condition::PastEnd => code.bytes.extend([0x48, 0x39, 0xc3, 0x0f, 0x83]), // cmp %rax, %rbx; jae
+            Condition::Differs(value) => {
+                code.bytes.extend([0x48, 0x83, 0xf8, value]); // cmp $value, %rax
+                code.bytes.extend([0x0f, 0x85]); // jne
+            }
+            Condition::PastEnd => {
+                code.bytes.extend([0x48, 0x39, 0xc3]); // cmp %rax, %rbx
+                code.bytes.extend([0x0f, 0x83]); // jae
+            }
         }
         code.bytes.extend([0; 4]);
-        code.bytes.len()
+        Jump { origin: code.bytes.len() }
     }
 
-    fn patch(code: &mut Code, jump: usize, target: usize) {
-        code.bytes[jump - 4..jump].copy_from_slice(&(target as i32 - jump as i32).to_le_bytes());
+    fn patch(code: &mut Code, jump: Jump, target: usize) {
+        let distance = target as i32 - jump.origin as i32;
+        code.bytes[jump.origin - 4..jump.origin].copy_from_slice(&distance.to_le_bytes());
     }
 }
 
-/// An instruction that ends in a distance from its own end.
-fn relative(code: &mut Code, opcode: &[u8], r_type: elf::RelocationType, referent: Referent) {
-    code.bytes.extend(opcode);
+/// Ends an instruction with the distance from its own end to `referent`.
+fn push_distance(code: &mut Code, r_type: elf::RelocationType, referent: Referent) {
     code.refer(r_type, referent, -4);
     code.bytes.extend([0; 4]);
 }
