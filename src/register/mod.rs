@@ -9,6 +9,8 @@ mod module;
 mod native;
 mod openmp;
 mod sycl;
+#[cfg(test)]
+mod tests;
 
 use crate::exec::Executor;
 use crate::format::elf::ElfHeader;
