@@ -1,6 +1,8 @@
 //! What code is built for: triples, architectures, languages and LLVM versions.
 
 mod arch;
+#[cfg(test)]
+mod tests;
 mod triple;
 
 pub use arch::Arch;
@@ -25,9 +27,12 @@ impl Target {
         self.triple == other.triple && self.arch.is_compatible_with(&other.arch)
     }
 
-    /// The least specific target that both serve, if there is one.
+    /// The least specific target that both are compatible with, if there is one.
     pub fn merge(&self, other: &Self) -> Option<Self> {
-        let arch = self.arch.merge(&other.arch).filter(|_| self.triple == other.triple)?;
+        if self.triple != other.triple {
+            return None;
+        }
+        let arch = self.arch.merge(&other.arch)?;
         Some(Self { triple: self.triple.clone(), arch })
     }
 }
@@ -75,10 +80,15 @@ impl OffloadKind {
         }
     }
 
+    /// The kind that has this number in any version of LLVM.
     pub fn from_number(number: u16) -> Option<Self> {
-        let has_number =
-            |kind: &Self| [20, 21].iter().any(|&g| kind.number(LlvmVersion(g)) == number);
-        Self::ALL.into_iter().find(has_number)
+        match number {
+            1 => Some(Self::OpenMp),
+            2 => Some(Self::Cuda),
+            3 | 4 => Some(Self::Hip),
+            8 => Some(Self::Sycl),
+            _ => None,
+        }
     }
 }
 
@@ -96,10 +106,12 @@ impl LlvmVersion {
     /// What is assumed when the inputs give no sign.
     pub const DEFAULT: Self = Self(22);
 
+    /// Whether offload entries have the longer layout, with a version and a kind.
     pub fn has_versioned_entries(self) -> bool {
         self.0 >= 20
     }
 
+    /// Whether all languages put their entries in one section.
     pub fn shares_entry_section(self) -> bool {
         self.0 >= 21
     }

@@ -3,6 +3,9 @@
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
+/// The fields that say nothing about the target: placeholders, and the vendors of CPU systems.
+const IGNORED_FIELDS: [&str; 7] = ["", "unknown", "pc", "ibm", "conda", "redhat", "suse"];
+
 /// Which back end links for a triple.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -23,11 +26,13 @@ pub struct Triple {
 impl Triple {
     pub fn new(text: &str) -> Self {
         let mut fields = text.split('-');
-        let cpu = canonical_cpu(fields.next().unwrap_or_default());
-        let rest = fields.filter(|field| {
-            !["", "unknown", "pc", "ibm", "conda", "redhat", "suse"].contains(field)
-        });
-        let canonical = [cpu].into_iter().chain(rest).collect::<Vec<_>>().join("-");
+        let mut canonical = String::from(canonical_cpu(fields.next().unwrap_or_default()));
+        for field in fields {
+            if !IGNORED_FIELDS.contains(&field) {
+                canonical.push('-');
+                canonical.push_str(field);
+            }
+        }
         Self { text: text.into(), canonical }
     }
 
@@ -49,7 +54,7 @@ impl Triple {
         &self.text
     }
 
-    /// Without a vendor, as Debian names its cross tools.
+    /// The triple without a vendor, as Debian names its cross tools.
     pub fn canonical(&self) -> &str {
         &self.canonical
     }
@@ -59,20 +64,19 @@ impl Triple {
     }
 
     pub fn family(&self) -> Option<Family> {
-        Some(match self.cpu() {
-            "nvptx" | "nvptx64" => Family::Nvptx,
-            "x86_64" | "i386" | "aarch64" | "aarch64_be" | "powerpc64" | "powerpc64le" => {
-                Family::Cpu
-            }
-            "s390x" | "loongarch64" | "riscv64" => Family::Cpu,
-            cpu if cpu == "amdgcn" || cpu.starts_with("amdgpu") => Family::Amdgpu,
-            cpu if cpu.starts_with("spirv") => Family::Spirv,
-            _ => return None,
-        })
+        match self.cpu() {
+            "nvptx" | "nvptx64" => Some(Family::Nvptx),
+            "x86_64" | "i386" | "aarch64" | "aarch64_be" | "powerpc64" | "powerpc64le"
+            | "s390x" | "loongarch64" | "riscv64" => Some(Family::Cpu),
+            cpu if cpu == "amdgcn" || cpu.starts_with("amdgpu") => Some(Family::Amdgpu),
+            cpu if cpu.starts_with("spirv") => Some(Family::Spirv),
+            _ => None,
+        }
     }
 
-    pub fn has(&self, field: &str) -> bool {
-        self.canonical.split('-').any(|own| own.starts_with(field))
+    /// Whether a field starts with `prefix`, as `msvc19.33` does with `msvc`.
+    pub fn has(&self, prefix: &str) -> bool {
+        self.canonical.split('-').any(|field| field.starts_with(prefix))
     }
 
     pub fn is_windows(&self) -> bool {
