@@ -116,6 +116,18 @@ fn link_offload(
     }
 
     let mut ending = link_once(invocation, inputs, Some(host), &mut attempt, &mut executor, trace);
+
+    // If the output has kernels from a file that we did not know of, that file becomes an input.
+    let mut all_inputs = None;
+    if let Ending::Linked(check) = &ending {
+        let files = host.ask_for_unnamed_files(check, inputs, runner);
+        if !files.is_empty() {
+            let line = &invocation.line;
+            all_inputs = Some(inputs.with_unnamed_files(&files, line, &host.linker, scheduler)?);
+        }
+    }
+    let inputs = all_inputs.as_ref().unwrap_or(inputs);
+
     if let Some(second) = attempt.review(&ending, host, inputs, runner, options.strict) {
         host.remove_output();
         attempt = second;
@@ -242,7 +254,7 @@ fn run_stages(
     // Compare the kernels that the output registers with those that were linked.
     let check =
         trace.stage("check", || TableCheck::new(line, inputs, &selection.live_objects, &images));
-    if transcript.is_held() && (check.doubts_members() || check.folded.is_some()) {
+    if check.doubts_members() || check.folded.is_some() {
         executor.remember(&execution);
     }
     Ok(Ending::Linked(check))

@@ -6,10 +6,10 @@
 use crate::args::CommandLine;
 use crate::container::HostObject;
 use crate::format::elf::ElfHeader;
-use crate::format::entry::{EntryTable, OffloadEntry};
+use crate::format::entry::{self, EntryTable, OffloadEntry};
 use crate::format::linked_entries::{self, LinkedTable};
 use crate::format::symbols;
-use crate::inputs::{Inputs, ObjectId};
+use crate::inputs::{Inputs, Object, ObjectId};
 use crate::package::LinkedImage;
 use crate::select::{LiveObjects, Reason};
 use crate::sys::blob::Blob;
@@ -80,6 +80,38 @@ impl TableCheck {
     pub fn doubts_members(&self) -> bool {
         self.is_blind || !self.unexpected.is_empty() || !self.absent.is_empty()
     }
+
+    /// Finds the objects that the unexpected entries come from.
+    pub(super) fn owners_of_unexpected<'a>(&'a self, inputs: &'a Inputs) -> Owners<'a> {
+        let mut unowned: BTreeSet<&[u8]> = self.unexpected.iter().map(Box::as_ref).collect();
+        let mut owned = Vec::new();
+        for object in &inputs.objects {
+            if unowned.is_empty() {
+                break;
+            }
+            let mut names = entry_names(object);
+            names.retain(|name| unowned.remove(name));
+            if !names.is_empty() {
+                owned.push((object, names));
+            }
+        }
+        Owners { owned, unowned: unowned.into_iter().collect() }
+    }
+}
+
+pub(super) struct Owners<'a> {
+    pub owned: Vec<(&'a Object, Vec<&'a [u8]>)>,
+    /// The names that no input has.
+    pub unowned: Vec<&'a [u8]>,
+}
+
+/// The scan passes over an object without images, so only its symbols show its entries.
+fn entry_names(object: &Object) -> Vec<&[u8]> {
+    if object.device.is_some() {
+        return object.entries().iter().map(|entry| &entry.name[..]).collect();
+    }
+    let symbols = object.symbols().unwrap_or_default();
+    symbols.iter().filter_map(|symbol| entry::name_in_symbol(symbol.name)).collect()
 }
 
 /// What the device link was made for.

@@ -1,15 +1,14 @@
 //! Words the differences in the entry table that no further link will mend.
 
 use super::HostLink;
-use super::entries::{Name, TableCheck};
-use crate::format::entry::{self, OffloadEntry};
+use super::entries::{Owners, TableCheck};
+use crate::format::entry::OffloadEntry;
 use crate::format::symbols::demangle;
 use crate::inputs::{Inputs, Object, ObjectId};
 use crate::select::LinkerAnswer;
 use crate::sys::diagnostic::{Diagnostic, Severity};
 use crate::sys::report::list;
 use crate::sys::runner::Runner;
-use foldhash::HashSet;
 
 const MAX_NAMES: usize = 3;
 const MAX_OBJECTS: usize = 20;
@@ -24,7 +23,7 @@ impl HostLink<'_> {
         runner: Runner,
     ) -> Vec<Diagnostic> {
         let output = self.line.output().display();
-        let mut diagnostics = self.unexpected_entries(&check.unexpected, inputs, runner);
+        let mut diagnostics = self.unexpected_entries(check, inputs, runner);
 
         let members = inputs.lazy_device_objects();
         let is_used = |id: &ObjectId| answer.get(id).copied().unwrap_or(!members.contains(id));
@@ -66,72 +65,43 @@ impl HostLink<'_> {
 
     fn unexpected_entries(
         &self,
-        names: &[Name],
+        check: &TableCheck,
         inputs: &Inputs,
         runner: Runner,
     ) -> Vec<Diagnostic> {
         let output = self.line.output().display();
-        let mut unowned: HashSet<&[u8]> = names.iter().map(Box::as_ref).collect();
+        let Owners { owned, unowned } = check.owners_of_unexpected(inputs);
 
         let mut diagnostics = Vec::new();
-        for object in &inputs.objects {
-            if unowned.is_empty() {
-                break;
-            }
-            let mut own = entry_names(object);
-            own.retain(|name| unowned.remove(name));
-            if own.is_empty() {
-                continue;
-            }
-
-            let own = list_names(own);
+        for (object, names) in owned.into_iter().take(MAX_OBJECTS) {
+            let names = list_names(names);
             if object.images().is_empty() {
                 // The program runs, as long as it does not use them.
                 diagnostics.push(Diagnostic::strict_warning(format!(
-                    "{object} registers {own}, but has no device code; was it compiled with \
+                    "{object} registers {names}, but has no device code; was it compiled with \
                      --offload-host-only?"
                 )));
             } else {
                 let message = format!(
-                    "{output} registers {own} of {object}, whose device code is not linked, and \
+                    "{output} registers {names} of {object}, whose device code is not linked, and \
                      the link cannot be repeated; pass --wrapper-archives=all"
                 );
                 diagnostics.push(Diagnostic::new(Severity::Error, message));
             }
         }
-        diagnostics.truncate(MAX_OBJECTS);
 
-        let unowned = names.iter().map(Box::as_ref).filter(|name| unowned.contains(name));
-        diagnostics.extend(self.foreign_entries(&unowned.collect::<Vec<_>>(), inputs, runner));
+        if !unowned.is_empty() {
+            let files = self.ask_for_owners(&unowned, inputs, runner);
+            let files = if files.is_empty() { "a file".into() } else { list(files, MAX_NAMES) };
+            let message = format!(
+                "{output} registers {} without device code: the linker read {files}, which \
+                 offlink did not find; name it on the command line by its path",
+                list_names(unowned),
+            );
+            diagnostics.push(Diagnostic::new(Severity::Error, message));
+        }
         diagnostics
     }
-
-    /// The linker read a file that the command line does not lead us to.
-    fn foreign_entries(
-        &self,
-        names: &[&[u8]],
-        inputs: &Inputs,
-        runner: Runner,
-    ) -> Option<Diagnostic> {
-        let symbol = entry::symbol_for(names.first()?);
-        let file = self.ask_for_definer(&symbol, inputs, runner).unwrap_or("a file".into());
-        let message = format!(
-            "{} registers {} without device code: the linker read {file}, which offlink did not \
-             find; name that file on the command line by its path",
-            self.line.output().display(),
-            list_names(names.iter().copied()),
-        );
-        Some(Diagnostic::new(Severity::Error, message))
-    }
-}
-
-/// The scan passes over an object without images, so only its symbols show its entries.
-fn entry_names(object: &Object) -> Vec<&[u8]> {
-    if object.device.is_some() {
-        return object.entries().iter().map(|entry| &entry.name[..]).collect();
-    }
-    let symbols = object.symbols().unwrap_or_default();
-    symbols.iter().filter_map(|symbol| entry::name_in_symbol(symbol.name)).collect()
 }
 
 fn list_names<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> String {

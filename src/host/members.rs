@@ -4,18 +4,20 @@
 //! members, and leaves out unused ones, in GNU ld, gold, lld and mold alike. Windows linkers are
 //! asked with `/verbose`.
 
-use super::HostLink;
+use super::{HostLink, TableCheck};
 use crate::args::Syntax;
+use crate::format::entry;
 use crate::format::symbols::Binding;
 use crate::inputs::{InputStep, Inputs, Object, ObjectId};
 use crate::select::LinkerAnswer;
 use crate::sys::runner::Runner;
 use crate::sys::{joined, path_from};
-use bstr::ByteSlice;
+use bstr::{BString, ByteSlice};
 use foldhash::HashMap;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 impl HostLink<'_> {
     /// Which of the objects with device code the linker uses. The answer is empty if the trial
@@ -28,19 +30,41 @@ impl HostLink<'_> {
         answer.unwrap_or_default()
     }
 
-    /// The linker's name for the file that defines `symbol`, which need not be among our inputs.
-    pub fn ask_for_definer(
+    /// The linker's names for the objects that have the entries for `names`.
+    pub(super) fn ask_for_owners(
         &self,
-        symbol: &[u8],
+        names: &[&[u8]],
         inputs: &Inputs,
         runner: Runner,
-    ) -> Option<String> {
-        if self.line.syntax == Syntax::Coff {
-            return None;
+    ) -> BTreeSet<BString> {
+        if names.is_empty() || self.line.syntax == Syntax::Coff {
+            return BTreeSet::new();
         }
-        let report = self.run_trial(trace_options([symbol]), inputs, runner)?;
-        let definition = report.lines().find_map(Definition::parse)?;
-        Some(definition.file.to_str_lossy().into())
+
+        let symbols: Vec<_> = names.iter().map(|name| entry::symbol_for(name)).collect();
+        let options = trace_options(symbols.iter().map(Vec::as_slice));
+        let report = self.run_trial(options, inputs, runner).unwrap_or_default();
+        report.lines().filter_map(Definition::parse).map(|found| found.file.into()).collect()
+    }
+
+    /// The files that gave the output entries, and that are not among `inputs`. An option such as
+    /// lld's `--remap-inputs` can lead the linker to them.
+    pub fn ask_for_unnamed_files(
+        &self,
+        check: &TableCheck,
+        inputs: &Inputs,
+        runner: Runner,
+    ) -> Vec<PathBuf> {
+        let unowned = check.owners_of_unexpected(inputs).unowned;
+
+        let mut files = BTreeSet::new();
+        for owner in self.ask_for_owners(&unowned, inputs, runner) {
+            // A name may have brackets of its own, so each is tried as the one before a member.
+            let ends = owner.find_iter("(").chain([owner.len()]);
+            let mut paths = ends.map(|end| path_from(&owner[..end]));
+            files.extend(paths.find(|path| path.is_file()).map(Path::to_owned));
+        }
+        files.into_iter().collect()
     }
 
     fn ask_by_symbols(&self, inputs: &Inputs, runner: Runner) -> Option<LinkerAnswer> {

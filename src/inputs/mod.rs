@@ -90,8 +90,23 @@ impl Inputs {
         linker: Option<&Linker>,
         scheduler: &Scheduler,
     ) -> Result<Self> {
-        let mut inputs = walk::walk(line, linker, scheduler)?;
+        let mut inputs = walk::walk(line, &[], linker, scheduler)?;
         inputs.old_output = FileIdentity::of(line.output());
+        Ok(inputs)
+    }
+
+    /// These inputs and some `files` that the linker read, although the line did not lead us to
+    /// them. Every object keeps its ID.
+    pub fn with_unnamed_files(
+        &self,
+        files: &[PathBuf],
+        line: &CommandLine,
+        linker: &Linker,
+        scheduler: &Scheduler,
+    ) -> Result<Self> {
+        self.check_unchanged()?;
+        let mut inputs = walk::walk(line, files, Some(linker), scheduler)?;
+        inputs.old_output = self.old_output;
         Ok(inputs)
     }
 

@@ -54,7 +54,13 @@ struct InputWalker<'a> {
     script_bytes: usize,
 }
 
-pub fn walk(line: &CommandLine, linker: Option<&Linker>, scheduler: &Scheduler) -> Result<Inputs> {
+/// The `unnamed_files` come last, and their objects are lazy.
+pub fn walk(
+    line: &CommandLine,
+    unnamed_files: &[PathBuf],
+    linker: Option<&Linker>,
+    scheduler: &Scheduler,
+) -> Result<Inputs> {
     let mut walker = InputWalker {
         search: SearchPath::new(line, linker),
         scheduler,
@@ -68,6 +74,11 @@ pub fn walk(line: &CommandLine, linker: Option<&Linker>, scheduler: &Scheduler) 
     };
     for arg in &line.input_args {
         walker.add_arg(arg)?;
+    }
+
+    walker.is_in_lib = true;
+    for path in unnamed_files {
+        walker.add_file(path, Some(path), InputFlags::default())?;
     }
     Ok(walker.inputs)
 }

@@ -85,10 +85,7 @@ impl Attempt {
             reasons.push(reason);
         }
 
-        if reasons.is_empty() || !self.transcript.is_held() {
-            return None;
-        }
-        if check.is_some() && !host.can_run_again(inputs) {
+        if reasons.is_empty() || !host.can_run_again(inputs) {
             return None;
         }
         Some(Self {
