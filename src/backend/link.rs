@@ -9,6 +9,7 @@ use crate::sys::diagnostic::Diagnostic;
 use crate::sys::joined;
 use crate::sys::scratch::{sanitize, sanitized_file_name};
 use crate::target::{LlvmVersion, Target};
+use foldhash::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,8 @@ pub struct DeviceLink {
     pub flags: CompilerFlags,
     pub linker_args: LinkerArgs,
     pub settings: LinkSettings,
+    /// The kernels and variables that CUDA's runtime will look up in the image.
+    pub registered: HashSet<Box<[u8]>>,
 }
 
 /// One image to link.
@@ -63,7 +66,15 @@ impl DeviceLink {
     pub fn new(target: Target, inputs: Vec<DeviceInput>, settings: LinkSettings) -> Self {
         let name = sanitize(&format!("{}.{}", target.triple.cpu(), target.arch));
         let flags = CompilerFlags::default();
-        Self { target, name, inputs, flags, linker_args: LinkerArgs::none(), settings }
+        Self {
+            target,
+            name,
+            inputs,
+            flags,
+            linker_args: LinkerArgs::none(),
+            settings,
+            registered: HashSet::default(),
+        }
     }
 
     /// The name for one of this link's artifacts.

@@ -68,6 +68,10 @@ pub fn plan<'a>(
         let inputs = device_inputs(group, host.inputs, options)?;
         let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
         link.flags = compiler_flags(&link, options);
+        if group.kinds.contains(&OffloadKind::Cuda) {
+            let entries = selection.entries_of(OffloadKind::Cuda, host.inputs);
+            link.registered = entries.map(|entry| entry.name.clone()).collect();
+        }
         // Two triples of one processor would otherwise share their files.
         while !used_names.insert(link.name.clone()) {
             link.name.push('_');

@@ -21,6 +21,7 @@ pub use live::predict_live_objects;
 pub use missing_kernels::MissingKernels;
 pub use warnings::warnings;
 
+use crate::format::entry::OffloadEntry;
 use crate::format::symbols::demangle;
 use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
@@ -110,6 +111,16 @@ impl<'a> Selection<'a> {
         let llvm_version =
             llvm_version::for_registration(inputs, &live_objects, &groups, caller_version)?;
         Ok(Self { live_objects, groups, llvm_version, producer })
+    }
+
+    /// The entries that the live objects register with the runtime for `kind`.
+    pub fn entries_of<'i>(
+        &self,
+        kind: OffloadKind,
+        inputs: &'i Inputs,
+    ) -> impl Iterator<Item = &'i OffloadEntry> {
+        let entries = self.live_objects.keys().flat_map(|&id| inputs.objects[id].entries());
+        entries.filter(move |entry| entry.kind == Some(kind))
     }
 
     /// Version 1, unless the inputs had a later one.

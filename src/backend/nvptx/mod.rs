@@ -7,6 +7,7 @@
 
 mod args;
 mod bitcode;
+mod hidden;
 
 use super::flags::reads_of_llvm_options;
 use super::{DeviceLink, LibraryDirs, PlannedImage, clang};
@@ -38,6 +39,8 @@ struct Steps<'a> {
     toolchain: &'a Toolchain<'a>,
     /// The artifact of each of the link's inputs.
     objects: Vec<ArtifactId>,
+    /// A module that makes LTO keep the hidden kernels and variables, if there are any.
+    used_list: Option<ArtifactId>,
     args: SharedArgs,
     bitcode: BitcodeFacts,
 }
@@ -51,6 +54,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> Result
         link,
         toolchain,
         objects: add_objects(plan, link),
+        used_list: hidden::add_used_list(plan, link, &toolchain.llvm)?,
         args: SharedArgs::of(&link.linker_args.args),
         bitcode: BitcodeFacts::of(link),
     };
@@ -196,6 +200,7 @@ impl Steps<'_> {
         driver.text(format!("-march={}", link.target.arch));
 
         let mut linker_args: Vec<Arg> = self.objects.iter().copied().map(Arg::input).collect();
+        linker_args.extend(self.used_list.map(Arg::input));
         linker_args.extend(link.lto_linker_args().args);
         if link.embeds_bitcode() {
             linker_args.push(Arg::text("--lto-emit-llvm"));
@@ -218,6 +223,7 @@ impl Steps<'_> {
         wrapper.texts(["-arch", &arch]);
         point_at_cuda(&mut wrapper, &self.toolchain.cuda);
         wrapper.inputs(self.objects.iter().copied());
+        wrapper.inputs(self.used_list);
         wrapper.args(self.library_dirs().around(user_args));
         wrapper.text(format!("-plugin-opt=mcpu={arch}"));
         if let Some(level) = self.opt_level() {
