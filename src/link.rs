@@ -204,13 +204,17 @@ fn run_stages(
         {
             host.diagnose(inputs, runner)?;
         }
+        // So does a file that was not built for the target.
+        for warning in select::expected_losses(&selection, inputs) {
+            transcript.diagnostic(warning);
+        }
         if transcript.is_held() {
             executor.remember(&execution);
         }
     }
     let images = collect_images(&plan, &execution, transcript)?;
 
-    // Warn of any kernel that is in no image, and wrap the images as their runtimes expect them.
+    // Warn of what the images lack, and wrap them as their runtimes expect them.
     let mut warnings = package::launch_warnings(&images, &selection.live_objects, inputs);
     warnings.extend(package::compression_warnings(&images, options));
     transcript.report(warnings)?;
@@ -276,7 +280,9 @@ pub fn explain(
     }
     let live_objects = predict(invocation, inputs, linker, scheduler);
     let selection = select(options, inputs, live_objects, environment, scheduler)?;
-    Transcript::direct(false).report(selection_warnings(&selection, inputs, options))?;
+    let mut warnings = selection_warnings(&selection, inputs, options);
+    warnings.extend(select::expected_losses(&selection, inputs));
+    Transcript::direct(false).report(warnings)?;
 
     let toolchain = find_toolchain(options, &selection, environment);
     let program = HostProgram { triple: &host_triple(invocation, inputs), line, inputs, linker };

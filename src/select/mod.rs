@@ -10,7 +10,7 @@ mod device_references;
 mod host;
 mod live;
 mod llvm_version;
-mod missing_kernels;
+mod missing_entries;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -18,8 +18,8 @@ mod warnings;
 
 pub use correction::{LinkerAnswer, correct, has_untraceable_member};
 pub use live::predict_live_objects;
-pub use missing_kernels::MissingKernels;
-pub use warnings::warnings;
+pub use missing_entries::MissingEntries;
+pub use warnings::{expected_losses, warnings};
 
 use crate::format::entry::OffloadEntry;
 use crate::format::symbols::demangle;

@@ -60,7 +60,9 @@ impl<'a> TestSelection<'a> {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let warnings = warnings(&self.select().unwrap(), &self.inputs, &self.requested);
+        let selection = self.select().unwrap();
+        let mut warnings = warnings(&selection, &self.inputs, &self.requested);
+        warnings.extend(expected_losses(&selection, &self.inputs));
         assert!(warnings.iter().all(|warning| warning.severity == Severity::StrictWarning));
         warnings.iter().map(|warning| self.dir.shorten(&warning.message)).collect()
     }
@@ -236,7 +238,7 @@ mod warning_values {
     use super::*;
 
     #[test]
-    fn an_object_gets_one_warning_for_all_the_targets_that_it_lacks() {
+    fn a_kernel_gets_one_warning_for_all_the_targets_that_lack_it() {
         let dir = TestDirectory::new();
         dir.object("a.o", built_for(&["gfx908", "gfx90a", "gfx942"]));
         dir.object("b.o", built_for(&["gfx90a"]).with_kernel("_Z4fillv"));

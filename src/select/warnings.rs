@@ -1,17 +1,15 @@
 //! Finds, before anything is linked, the reasons why the program might link and then not work.
 
 use super::llvm_version::producer_of;
-use super::{Group, MissingKernels, Selection};
+use super::{MissingEntries, Selection};
 use crate::format::elf::Dynamic;
-use crate::format::entry::OffloadEntry;
 use crate::format::major_version;
 use crate::format::symbols::demangle;
-use crate::inputs::{InputStep, Inputs, Library, Object, ObjectId};
+use crate::inputs::{InputStep, Inputs, Library, Object};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::file_name;
 use crate::sys::report::{list, list_all};
 use crate::target::{Arch, LlvmVersion, OffloadKind, Target};
-use foldhash::HashSet;
 use std::collections::BTreeSet;
 
 const MAX_OBJECTS_NAMED: usize = 3;
@@ -31,15 +29,22 @@ pub fn warnings(selection: &Selection, inputs: &Inputs, requested: &[Arch]) -> V
     messages.extend(live_objects.into_iter().filter_map(unregistrable_variable));
     messages.extend(old_openmp_runtime(selection, inputs));
 
-    let mut missing = MissingKernels::default();
-    for group in &selection.groups {
-        add_kernels_not_built_for(group, selection, inputs, &mut missing);
-    }
-    add_kernels_without_any_image(selection, inputs, &mut missing);
+    let mut missing = MissingEntries::new(inputs, &selection.live_objects);
+    missing.add_without_any_image(&selection.groups);
 
     let mut warnings: Vec<_> = messages.into_iter().map(Diagnostic::strict_warning).collect();
-    warnings.extend(missing.warnings(inputs, "was not built for"));
+    warnings.extend(missing.warnings());
     warnings
+}
+
+/// The kernels and variables that the inputs lack for some target. These warnings are for when
+/// there are no linked images to look into, since the user's own device objects may fill the gaps.
+pub fn expected_losses(selection: &Selection, inputs: &Inputs) -> Vec<Diagnostic> {
+    let mut missing = MissingEntries::new(inputs, &selection.live_objects);
+    for group in &selection.groups {
+        missing.add_not_built(group);
+    }
+    missing.warnings()
 }
 
 fn old_hip_objects(live_objects: &[&Object], inputs: &Inputs) -> Option<String> {
@@ -143,52 +148,4 @@ fn openmp_runtime_version(library: &Object) -> Option<LlvmVersion> {
     let dynamic = Dynamic::parse(library.bytes().ok()?).ok()?;
     let version = dynamic.soname?.strip_prefix(b"libomptarget.so.")?;
     major_version(version).map(LlvmVersion)
-}
-
-/// Adds the kernels of the live objects that have no image in `group`.
-fn add_kernels_not_built_for<'a>(
-    group: &Group,
-    selection: &Selection,
-    inputs: &'a Inputs,
-    missing: &mut MissingKernels<'a>,
-) {
-    let with_image: HashSet<_> = group.images.iter().map(|selected| selected.object).collect();
-    let without_image: Vec<_> =
-        selection.live_objects.keys().filter(|id| !with_image.contains(id)).collect();
-    if without_image.is_empty() {
-        return;
-    }
-
-    // Several objects may instantiate one template kernel, and one image of it is enough.
-    let mut supplied = HashSet::default();
-    for &id in &with_image {
-        supplied.extend(kernels(inputs, id).map(|kernel| &kernel.name));
-    }
-
-    for &id in without_image {
-        let lost = kernels(inputs, id)
-            .filter(|kernel| kernel.kind.is_some_and(|kind| group.kinds.contains(&kind)))
-            .filter(|kernel| !supplied.contains(&kernel.name));
-        missing.add(id, lost, group.target.to_string());
-    }
-}
-
-/// Adds the kernels whose runtime gets no image at all.
-fn add_kernels_without_any_image<'a>(
-    selection: &Selection,
-    inputs: &'a Inputs,
-    missing: &mut MissingKernels<'a>,
-) {
-    let linked_kinds: BTreeSet<_> =
-        selection.groups.iter().flat_map(|group| &group.kinds).collect();
-
-    for &id in selection.live_objects.keys() {
-        let lost = kernels(inputs, id)
-            .filter(|kernel| kernel.kind.is_some_and(|kind| !linked_kinds.contains(&kind)));
-        missing.add(id, lost, "any device (it has no image, or one of offload kind 0)".into());
-    }
-}
-
-fn kernels(inputs: &Inputs, id: ObjectId) -> impl Iterator<Item = &OffloadEntry> {
-    inputs.objects[id].entries().iter().filter(|entry| entry.is_kernel())
 }
