@@ -23,10 +23,12 @@ use crate::sys::runner::{self, Runner};
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
 use crate::sys::{rope, signals};
+use crate::target::OffloadKind;
 use crate::toolchain::{Clang, Linker, Toolchain};
 use anyhow::{Result, bail};
 use attempt::{Attempt, Ending};
 use setup::{find_toolchain, host_triple, make_executor, make_runner, make_scratch};
+use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -237,6 +239,7 @@ fn run_stages(
         llvm_version: selection.llvm_version,
         is_relocatable: line.relocatable,
         has_large_sections: host.takes_large_sections(&packages),
+        kinds_with_entries: kinds_with_entries(&selection, inputs, options),
     };
     let registrations =
         trace.stage("register", || register(&packages, &program, options, &toolchain, executor))?;
@@ -422,6 +425,22 @@ fn collect_images<'a>(
         images.push(LinkedImage { planned, bytes });
     }
     Ok(images)
+}
+
+fn kinds_with_entries(
+    selection: &Selection,
+    inputs: &Inputs,
+    options: &Options,
+) -> BTreeSet<OffloadKind> {
+    let mut kinds: BTreeSet<_> = selection.entries(inputs).filter_map(|entry| entry.kind).collect();
+
+    // The user's own device objects may belong to archive members whose entries we have not read.
+    for group in &selection.groups {
+        if !options.device_linker.for_triple(&group.target.triple).is_empty() {
+            kinds.extend(&group.kinds);
+        }
+    }
+    kinds
 }
 
 fn register(

@@ -69,7 +69,9 @@ pub fn plan<'a>(
         let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
         link.flags = compiler_flags(&link, options);
         if group.kinds.contains(&OffloadKind::Cuda) {
-            let entries = selection.entries_of(OffloadKind::Cuda, host.inputs);
+            let entries = selection
+                .entries(host.inputs)
+                .filter(|entry| entry.kind == Some(OffloadKind::Cuda));
             link.registered = entries.map(|entry| entry.name.clone()).collect();
         }
         // Two triples of one processor would otherwise share their files.

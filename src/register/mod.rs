@@ -21,6 +21,7 @@ use crate::toolchain::Llvm;
 use anyhow::{Context, Result};
 use module::Module;
 use object::elf;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -37,6 +38,8 @@ pub struct Host<'a> {
     pub is_relocatable: bool,
     /// Its linker can be asked to place the images out of the way of code.
     pub has_large_sections: bool,
+    /// The languages of which it may have a kernel or a device variable.
+    pub kinds_with_entries: BTreeSet<OffloadKind>,
 }
 
 /// Writes the object that registers `package`, and returns its path. With `portable`, clang
@@ -75,7 +78,15 @@ pub fn write_ir(package: &Package, host: &Host, out: impl Write) -> io::Result<(
 fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
     match package.kind {
         OffloadKind::OpenMp => openmp::describe(package, host),
-        OffloadKind::Cuda | OffloadKind::Hip => fatbinary::describe(package, host),
+        OffloadKind::Cuda | OffloadKind::Hip => {
+            let module = fatbinary::describe(package, host);
+            if host.kinds_with_entries.contains(&package.kind) {
+                return module;
+            }
+            // Nothing could use the fat binary. Clang's old driver then calls no runtime either,
+            // and builds count on that when they try out a flag.
+            Module { functions: Vec::new(), table: None, ..module }
+        }
         OffloadKind::Sycl => sycl::describe(package, host),
     }
 }

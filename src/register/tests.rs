@@ -15,7 +15,14 @@ fn package(kind: OffloadKind) -> Package {
 
 fn host(triple: &Triple, llvm_major: u32) -> Host<'_> {
     let llvm_version = LlvmVersion(llvm_major);
-    Host { triple, header: None, llvm_version, is_relocatable: false, has_large_sections: false }
+    Host {
+        triple,
+        header: None,
+        llvm_version,
+        is_relocatable: false,
+        has_large_sections: false,
+        kinds_with_entries: [OffloadKind::Cuda, OffloadKind::Hip].into(),
+    }
 }
 
 /// The functions that the constructor may call, in order.

@@ -113,14 +113,9 @@ impl<'a> Selection<'a> {
         Ok(Self { live_objects, groups, llvm_version, producer })
     }
 
-    /// The entries that the live objects register with the runtime for `kind`.
-    pub fn entries_of<'i>(
-        &self,
-        kind: OffloadKind,
-        inputs: &'i Inputs,
-    ) -> impl Iterator<Item = &'i OffloadEntry> {
-        let entries = self.live_objects.keys().flat_map(|&id| inputs.objects[id].entries());
-        entries.filter(move |entry| entry.kind == Some(kind))
+    /// The entries that the live objects register.
+    pub fn entries<'i>(&self, inputs: &'i Inputs) -> impl Iterator<Item = &'i OffloadEntry> {
+        self.live_objects.keys().flat_map(|&id| inputs.objects[id].entries())
     }
 
     /// Version 1, unless the inputs had a later one.
