@@ -1,0 +1,58 @@
+//! Finds calls to functions that no input defines, before a generator stumbles over them.
+
+use crate::backend::DeviceLink;
+use crate::format::symbols::{self, Binding, Symbol, demangle};
+use crate::sys::report::list_all;
+use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
+use std::collections::{BTreeSet, HashSet};
+
+/// How the names start that the GPU driver's compiler supplies: intrinsics and device libraries.
+const DRIVER_PREFIXES: [&str; 8] =
+    ["llvm.", "llvm_", "spirv.", "__ocml_", "__ockl_", "__oclc_", "__asan_", "__builtin_"];
+
+/// Parts of the linker arguments with which a user accepts undefined symbols.
+const ALLOWING_UNDEFINED: [&str; 3] =
+    ["allow-partial-linkage", "unresolved-symbols=ignore", "warn-unresolved-symbols"];
+
+/// Whether `symbol` refers to a function that some input must define, as the GPU driver will not.
+pub fn is_unresolved_function(symbol: &Symbol) -> bool {
+    let is_left_for_the_driver = symbol.name.contains_str("__spirv_")
+        || DRIVER_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix.as_bytes()));
+    symbol.binding == Binding::Undefined && symbol.is_function && !is_left_for_the_driver
+}
+
+pub fn allows_undefined(link: &DeviceLink) -> bool {
+    let mut args = link.linker_args.texts();
+    args.any(|arg| ALLOWING_UNDEFINED.iter().any(|part| arg.contains_str(part)))
+}
+
+/// Neither generator reports an undefined function: the back end crashes, and the translator
+/// leaves an import that fails at launch.
+pub fn check_definitions(link: &DeviceLink) -> Result<()> {
+    let mut defined = HashSet::new();
+    let mut references = Vec::new();
+    for input in &link.inputs {
+        let symbols = symbols::read(&input.bytes).with_context(|| input.origin.clone())?;
+        // An input without a symbol table may define anything.
+        let Some(symbols) = symbols else { return Ok(()) };
+        for symbol in symbols {
+            if symbol.binding.defines() {
+                defined.insert(symbol.name);
+            } else if is_unresolved_function(&symbol) {
+                references.push((symbol.name, &input.origin));
+            }
+        }
+    }
+
+    let mut undefined = BTreeSet::new();
+    for (name, origin) in references {
+        if !defined.contains(name) {
+            undefined.insert(format!("{} (used by {origin})", demangle(name)));
+        }
+    }
+    if !undefined.is_empty() {
+        bail!("undefined device function: {}", list_all(undefined));
+    }
+    Ok(())
+}
