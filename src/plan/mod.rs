@@ -18,11 +18,13 @@ use crate::inputs::Inputs;
 use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::diagnostic::Diagnostic;
+use crate::sys::environment::Environment;
 use crate::sys::scheduler::Scheduler;
 use crate::target::{LlvmVersion, OffloadKind, Target};
-use crate::toolchain::{Cuda, Toolchain};
+use crate::toolchain::{Clang, Cuda, Toolchain};
 use anyhow::{Context, Result};
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::Path;
 
 /// A plan, and what each of its goals is for.
@@ -109,12 +111,16 @@ impl<'a> DevicePlan<'a> {
             library_dirs.last.extend(host.line.search_dirs.iter().cloned());
         }
         let mut user_args = options.device_linker.for_triple(&group.target.triple);
-        if matches!(backend, Backend::Nvptx) {
+        if matches!(backend, Backend::Nvptx | Backend::Spirv) {
             user_args = libraries::add_to_inputs(&mut link, &user_args, &library_dirs, scheduler)?;
         }
         link.linker_args = reads::linker_args(graph, &user_args, &library_dirs, scheduler)?;
 
         let mut borrowing = None;
+        if backend == Backend::Spirv && group.target.triple.has("intel") {
+            link.flags.llvm_options.extend(callers_spirv_options(llvm.environment()));
+        }
+
         let planned = match backend {
             Backend::Amdgpu => backend::amdgpu::link(graph, link, llvm)?,
             Backend::Nvptx => backend::nvptx::link(graph, &link, toolchain)?,
@@ -210,4 +216,24 @@ fn compiler_flags(link: &DeviceLink, options: &Options) -> CompilerFlags {
     flags.lto |= !options.legacy_flags.is_empty();
     flags.verbose |= options.verbose && link.settings.llvm_version <= LlvmVersion(20);
     flags
+}
+
+/// Options such as `-mllvm -spirv-ext=` on the command line of the clang that called us. Clang 22
+/// and 23 pass on no `-mllvm` for Intel's triple, though under LTO the link makes the SPIR-V.
+fn callers_spirv_options(environment: &Environment) -> Vec<OsString> {
+    if Clang::caller(environment).is_none() {
+        return Vec::new();
+    }
+
+    let mut options = Vec::new();
+    let mut args = environment.parent_arguments().into_iter();
+    while let Some(arg) = args.next() {
+        if arg == "-mllvm" {
+            options.extend(args.next());
+        } else if let Some(option) = arg.to_str().and_then(|arg| arg.strip_prefix("-mllvm=")) {
+            options.push(option.into());
+        }
+    }
+    options.retain(|option| backend::spirv::is_spirv_option(option));
+    options
 }

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +60,13 @@ impl Environment {
     /// The executable of the process that started us.
     pub fn parent_program(&self) -> Option<&Path> {
         self.parent_program.as_deref()
+    }
+
+    /// That process's command line. Few links need it, so it is read only now.
+    pub fn parent_arguments(&self) -> Vec<OsString> {
+        let parent = std::os::unix::process::parent_id();
+        let line = std::fs::read(format!("/proc/{parent}/cmdline")).unwrap_or_default();
+        line.split(|&byte| byte == 0).map(|arg| OsStr::from_bytes(arg).into()).collect()
     }
 }
 

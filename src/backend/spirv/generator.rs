@@ -1,10 +1,14 @@
-//! The two tools that turn bitcode into SPIR-V, and which of them a link uses.
+//! The tools that turn bitcode into SPIR-V, and which of them a link uses.
 
+use super::is_spirv_option;
 use crate::backend::DeviceLink;
-use crate::graph::ToolRun;
+use crate::backend::flags::reads_of_llvm_options;
+use crate::graph::{ArtifactId, Plan, ToolRun};
 use crate::sys::diagnostic::Diagnostic;
-use crate::target::{LlvmVersion, Triple};
+use crate::target::LlvmVersion;
 use crate::toolchain::{Llvm, MissingTool};
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 
 /// As clang's driver passes them for AMD.
 const TRANSLATOR_FLAGS: [&str; 6] = [
@@ -16,98 +20,139 @@ const TRANSLATOR_FLAGS: [&str; 6] = [
     "--spirv-debug-info-version=nonsemantic-shader-200",
 ];
 
-/// What turns bitcode into SPIR-V.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Generator {
+enum Route {
     /// LLVM's own SPIR-V back end.
     Backend,
     /// Khronos's `llvm-spirv`.
     Translator,
 }
 
-impl Generator {
+/// The program for a route. Clang and `llc` both have the back end.
+pub enum Generator {
+    Clang(PathBuf),
+    Llc(PathBuf),
+    Translator(PathBuf),
+}
+
+impl Route {
     /// The back end, wherever every build of LLVM has it.
-    pub fn best_in(llvm_version: LlvmVersion) -> Self {
+    fn best_in(llvm_version: LlvmVersion) -> Self {
         if llvm_version >= LlvmVersion(21) { Self::Backend } else { Self::Translator }
     }
 
     /// What clang would choose.
-    fn default_for(triple: &Triple, llvm_version: LlvmVersion) -> Self {
+    fn default_for(link: &DeviceLink) -> Self {
+        let triple = &link.target.triple;
+        let llvm_version = link.settings.llvm_version;
         if triple.has("amdhsa") && !llvm_version.has_amd_spirv_backend_default() {
             return Self::Translator;
         }
         Self::best_in(llvm_version)
     }
 
-    pub fn other(self) -> Self {
+    fn other(self) -> Self {
         match self {
             Self::Backend => Self::Translator,
             Self::Translator => Self::Backend,
         }
     }
 
-    /// The tool and its flags, without the input and the output.
-    pub fn tool(self, link: &DeviceLink, llvm: &Llvm) -> Result<ToolRun, MissingTool> {
+    fn find(self, link: &DeviceLink, llvm: &Llvm) -> Result<Generator, MissingTool> {
+        if self == Self::Translator {
+            let package = format!("llvm-spirv-{}", link.settings.llvm_version.0);
+            return llvm.companion("llvm-spirv", &package).map(Generator::Translator);
+        }
+        match llvm.tool("clang") {
+            Ok(clang) => Ok(Generator::Clang(clang)),
+            Err(clang_is_missing) => llvm.tool("llc").map(Generator::Llc).or(Err(clang_is_missing)),
+        }
+    }
+}
+
+impl Generator {
+    /// The one that the user or clang would choose. If clang's is missing, the other does.
+    pub fn choose(
+        link: &DeviceLink,
+        llvm: &Llvm,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Self, MissingTool> {
+        match link.flags.use_spirv_backend {
+            Some(true) => return Route::Backend.find(link, llvm),
+            Some(false) => return Route::Translator.find(link, llvm),
+            None => {}
+        }
+
+        let usual = Route::default_for(link);
+        if let Err(missing) = usual.find(link, llvm)
+            && let Ok(generator) = usual.other().find(link, llvm)
+        {
+            let (substitute, flag) = match usual.other() {
+                Route::Backend => ("LLVM's SPIR-V back end", "-use-spirv-backend"),
+                Route::Translator => ("llvm-spirv", "-no-use-spirv-backend"),
+            };
+            warnings.push(Diagnostic::warning(format!(
+                "cannot find {}, so {substitute} makes the code for {}; {flag} asks for that",
+                missing.tool, link.target
+            )));
+            return Ok(generator);
+        }
+        usual.find(link, llvm)
+    }
+
+    /// The back end if every build of that LLVM has it, and otherwise the translator. Either stands
+    /// in for the other.
+    pub fn any(link: &DeviceLink, llvm: &Llvm) -> Result<Self, MissingTool> {
+        let preferred = Route::best_in(link.settings.llvm_version);
+        preferred
+            .find(link, llvm)
+            .or_else(|missing| preferred.other().find(link, llvm).or(Err(missing)))
+    }
+
+    /// Whether it understands this one of LLVM's options.
+    pub fn takes(&self, option: &OsStr) -> bool {
+        !matches!(self, Self::Translator(_)) || is_spirv_option(option)
+    }
+
+    /// Adds the action that translates `bitcode`.
+    pub fn add(
+        &self,
+        plan: &mut Plan,
+        link: &DeviceLink,
+        llvm_options: &[OsString],
+        bitcode: ArtifactId,
+        name: String,
+    ) -> ArtifactId {
+        let mut run = self.command(link);
+        for option in llvm_options {
+            if matches!(self, Self::Clang(_)) {
+                run.text("-mllvm");
+            }
+            run.text(option);
+        }
+        run.input(bitcode);
+        run.dash_o();
+        plan.add_run(run, reads_of_llvm_options(llvm_options), name)
+    }
+
+    fn command(&self, link: &DeviceLink) -> ToolRun {
+        let (Self::Clang(program) | Self::Llc(program) | Self::Translator(program)) = self;
+        let mut run = ToolRun::new(program);
         match self {
-            Self::Backend => backend_tool(&link.target.triple, llvm),
-            Self::Translator => translator_tool(link.settings.llvm_version, llvm),
+            Self::Clang(_) => {
+                let triple = link.target.triple.text();
+                run.texts(["-cc1", &format!("-triple={triple}"), "-emit-obj"]);
+                // The module stays unoptimised until the GPU driver compiles it for a real device.
+                run.text("-disable-llvm-optzns");
+            }
+            Self::Llc(_) => run.text("-filetype=obj"),
+            Self::Translator(_) => {
+                run.texts(TRANSLATOR_FLAGS);
+                if link.settings.llvm_version == LlvmVersion(19) {
+                    run.text("--spirv-allow-extra-diexpressions");
+                }
+            }
         }
+        run
     }
-}
-
-fn backend_tool(triple: &Triple, llvm: &Llvm) -> Result<ToolRun, MissingTool> {
-    match llvm.tool("clang") {
-        Ok(clang) => {
-            let mut run = ToolRun::new(clang);
-            run.texts(["-cc1", &format!("-triple={}", triple.text()), "-emit-obj"]);
-            // The module stays unoptimised until the GPU driver compiles it for a real device.
-            run.text("-disable-llvm-optzns");
-            Ok(run)
-        }
-        Err(clang_is_missing) => {
-            let mut run = ToolRun::new(llvm.tool("llc").or(Err(clang_is_missing))?);
-            run.text("-filetype=obj");
-            Ok(run)
-        }
-    }
-}
-
-fn translator_tool(llvm_version: LlvmVersion, llvm: &Llvm) -> Result<ToolRun, MissingTool> {
-    let package = format!("llvm-spirv-{}", llvm_version.0);
-    let mut run = ToolRun::new(llvm.companion("llvm-spirv", &package)?);
-    run.texts(TRANSLATOR_FLAGS);
-    if llvm_version == LlvmVersion(19) {
-        run.text("--spirv-allow-extra-diexpressions");
-    }
-    Ok(run)
-}
-
-/// The generator that the user or clang would choose. If clang's is missing, the other does.
-pub fn choose_generator(
-    link: &DeviceLink,
-    llvm: &Llvm,
-    warnings: &mut Vec<Diagnostic>,
-) -> Result<ToolRun, MissingTool> {
-    match link.flags.use_spirv_backend {
-        Some(true) => return Generator::Backend.tool(link, llvm),
-        Some(false) => return Generator::Translator.tool(link, llvm),
-        None => {}
-    }
-
-    let usual = Generator::default_for(&link.target.triple, link.settings.llvm_version);
-    let missing = match usual.tool(link, llvm) {
-        Ok(run) => return Ok(run),
-        Err(missing) => missing,
-    };
-    let Ok(run) = usual.other().tool(link, llvm) else { return Err(missing) };
-
-    let (substitute, flag) = match usual.other() {
-        Generator::Backend => ("LLVM's SPIR-V back end", "-use-spirv-backend"),
-        Generator::Translator => ("llvm-spirv", "-no-use-spirv-backend"),
-    };
-    warnings.push(Diagnostic::warning(format!(
-        "cannot find {}, so {substitute} makes the code for {}; {flag} asks for that",
-        missing.tool, link.target
-    )));
-    Ok(run)
 }

@@ -1,25 +1,30 @@
 //! SPIR-V, for AMD and Intel. Bitcode is linked first and translated once, because SPIR-V made
 //! file by file exports no hidden function and so cannot call across files.
 
+mod args;
 mod generator;
 mod undefined;
 
+pub use args::is_spirv_option;
 pub use undefined::is_unresolved_function;
 
 use super::{DeviceLink, PlannedImage};
 use crate::format::Magic;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::command::ResponseStyle;
+use crate::sys::joined;
 use crate::toolchain::Llvm;
 use anyhow::Result;
-use generator::{Generator, choose_generator};
-use undefined::{allows_undefined, check_definitions};
+use args::SharedArgs;
+use generator::Generator;
+use std::ffi::OsString;
+
+/// The runtime looks variables up by name, so `spirv-link` must keep the exports.
+const KEEP_EXPORTS: &str = "--create-library";
 
 pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedImage> {
-    let (libraries, other_args): (Vec<Arg>, Vec<Arg>) =
-        link.linker_args.args.iter().cloned().partition(|arg| is_bitcode_library(plan, arg));
-    if link.target.triple.has("amdhsa") && libraries.is_empty() && !allows_undefined(link) {
-        check_definitions(link)?;
+    if link.target.triple.has("amdhsa") && !link.linker_args.texts().any(undefined::is_allowed_by) {
+        undefined::check(link)?;
     }
 
     let mut bitcode = Vec::new();
@@ -32,64 +37,77 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         }
     }
 
+    // Clang's driver runs `spirv-link` only for inputs that are SPIR-V already.
+    let args = SharedArgs::of(link);
+    let requests = requests_among(plan, &args.linker);
+    let is_only_bitcode = modules.is_empty();
     let mut warnings = link.unapplied(&link.flags.unknown);
+    if is_only_bitcode {
+        warnings.extend(link.unapplied(&requests));
+    }
+
     if !bitcode.is_empty() {
-        let linked = link_bitcode(plan, link, bitcode, libraries, llvm)?;
+        let linked = link_bitcode(plan, link, bitcode, llvm)?;
         if link.embeds_bitcode() {
             return Ok(PlannedImage { image: linked, warnings });
         }
-        let generator = choose_generator(link, llvm, &mut warnings)?;
+
+        let generator = Generator::choose(link, llvm, &mut warnings)?;
+        let (options, others): (Vec<_>, Vec<_>) =
+            args.llvm_options.into_iter().partition(|option| generator.takes(option));
+        let others: Vec<_> = others.iter().map(|option| joined("-mllvm ", option)).collect();
+        warnings.extend(link.unapplied(&others));
+
         let name =
-            if modules.is_empty() { link.image_name() } else { link.artifact_name("linked.spv") };
-        modules.push(add_translation(plan, generator, linked, name));
+            if is_only_bitcode { link.image_name() } else { link.artifact_name("linked.spv") };
+        modules.push(generator.add(plan, link, &options, linked, name));
     }
 
     let image = match modules[..] {
-        [only] => only,
-        _ => link_modules(plan, link, modules, other_args, llvm)?,
+        [only] if is_only_bitcode || requests.is_empty() => only,
+        _ => link_modules(plan, link, modules, args.linker, llvm)?,
     };
     Ok(PlannedImage { image, warnings })
 }
 
-/// Turns `link`'s one input, which is bitcode, into SPIR-V as it is. LLVM's back end does this if
-/// every build of that LLVM has it, and otherwise the translator; either stands in for the other.
+/// Turns `link`'s one input, which is bitcode, into SPIR-V as it is.
 pub fn translate(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<ArtifactId> {
-    let preferred = Generator::best_in(link.settings.llvm_version);
-    let generator = match preferred.tool(link, llvm) {
-        Ok(generator) => generator,
-        Err(missing) => preferred.other().tool(link, llvm).or(Err(missing))?,
-    };
-
+    let generator = Generator::any(link, llvm)?;
     let bitcode = link.add_input(plan, 0, "bc");
-    Ok(add_translation(plan, generator, bitcode, link.image_name()))
+    Ok(generator.add(plan, link, &[], bitcode, link.image_name()))
+}
+
+/// The linker arguments that ask for more than a single module is by itself.
+fn requests_among(plan: &Plan, args: &[Arg]) -> Vec<OsString> {
+    let mut requests = Vec::new();
+    for arg in args {
+        if let Arg::Text(text) = arg
+            && text != KEEP_EXPORTS
+            && !undefined::is_allowed_by(text.as_encoded_bytes())
+        {
+            requests.push(text.clone());
+        } else if let Arg::Input { prefix, artifact } = arg
+            && let Artifact::File(path) = &plan[*artifact]
+        {
+            requests.push(joined(prefix, path));
+        }
+    }
+    requests
 }
 
 fn link_bitcode(
     plan: &mut Plan,
     link: &DeviceLink,
     bitcode: Vec<ArtifactId>,
-    libraries: Vec<Arg>,
     llvm: &Llvm,
 ) -> Result<ArtifactId> {
     let mut llvm_link = ToolRun::new(llvm.tool("llvm-link")?);
     llvm_link.inputs(bitcode);
-    llvm_link.args(libraries);
     llvm_link.dash_o();
 
     let name =
         if link.embeds_bitcode() { link.image_name() } else { link.artifact_name("linked.bc") };
     Ok(plan.add_run(llvm_link, Reads::only_arguments(), name))
-}
-
-fn add_translation(
-    plan: &mut Plan,
-    mut generator: ToolRun,
-    bitcode: ArtifactId,
-    name: String,
-) -> ArtifactId {
-    generator.input(bitcode);
-    generator.dash_o();
-    plan.add_run(generator, Reads::only_arguments(), name)
 }
 
 fn link_modules(
@@ -102,22 +120,10 @@ fn link_modules(
     let mut spirv_link = ToolRun::new(llvm.companion("spirv-link", "spirv-tools")?);
     spirv_link.response_style = ResponseStyle::Unsupported;
     spirv_link.inputs(modules);
-
-    // The runtime looks variables up by name, so the exports must stay.
-    let keep_exports = Arg::text("--create-library");
-    if !user_args.contains(&keep_exports) {
-        spirv_link.arg(keep_exports);
+    if !user_args.contains(&Arg::text(KEEP_EXPORTS)) {
+        spirv_link.text(KEEP_EXPORTS);
     }
     spirv_link.args(user_args);
     spirv_link.dash_o();
     Ok(plan.add_run(spirv_link, link.linker_args.reads.clone(), link.image_name()))
-}
-
-fn is_bitcode_library(plan: &Plan, arg: &Arg) -> bool {
-    if let Arg::Input { prefix, artifact } = arg
-        && let Artifact::File(path) = &plan[*artifact]
-    {
-        return prefix.is_empty() && path.extension().is_some_and(|extension| extension == "bc");
-    }
-    false
 }

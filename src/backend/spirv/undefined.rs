@@ -22,14 +22,13 @@ pub fn is_unresolved_function(symbol: &Symbol) -> bool {
     symbol.binding == Binding::Undefined && symbol.is_function && !is_left_for_the_driver
 }
 
-pub fn allows_undefined(link: &DeviceLink) -> bool {
-    let mut args = link.linker_args.texts();
-    args.any(|arg| ALLOWING_UNDEFINED.iter().any(|part| arg.contains_str(part)))
+pub fn is_allowed_by(linker_arg: &[u8]) -> bool {
+    ALLOWING_UNDEFINED.iter().any(|part| linker_arg.contains_str(part))
 }
 
 /// Neither generator reports an undefined function: the back end crashes, and the translator
 /// leaves an import that fails at launch.
-pub fn check_definitions(link: &DeviceLink) -> Result<()> {
+pub fn check(link: &DeviceLink) -> Result<()> {
     let mut defined = HashSet::new();
     let mut references = Vec::new();
     for input in &link.inputs {
