@@ -5,6 +5,7 @@ use crate::sys::{joined, path_from};
 use bstr::ByteSlice;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 /// Flags that change nothing in the command that clang gives a device linker.
 const WITHOUT_EFFECT: &[&str] =
@@ -45,6 +46,9 @@ pub struct CompilerFlags {
     pub thin_lto: bool,
     pub lto_partitions: Option<u32>,
     pub use_spirv_backend: Option<bool>,
+    /// Where chipStar is installed, and its passes if they are elsewhere.
+    pub hip_path: Option<PathBuf>,
+    pub hipspv_pass_plugin: Option<PathBuf>,
     pub ptxas_args: Vec<OsString>,
     /// Options for the LLVM inside the linker.
     pub llvm_options: Vec<OsString>,
@@ -57,6 +61,10 @@ impl CompilerFlags {
         while let Some(flag) = rest.next() {
             if flag == "-Xcuda-ptxas" {
                 flags.ptxas_args.extend(rest.next().cloned());
+            } else if let Some(path) = flag.as_bytes().strip_prefix(b"--hip-path=") {
+                flags.hip_path = Some(path_from(path).into());
+            } else if let Some(path) = flag.as_bytes().strip_prefix(b"--hipspv-pass-plugin=") {
+                flags.hipspv_pass_plugin = Some(path_from(path).into());
             } else if !flags.apply(&flag.to_string_lossy()) {
                 flags.unknown.push(flag.clone());
             }

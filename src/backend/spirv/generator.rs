@@ -1,14 +1,14 @@
 //! The tools that turn bitcode into SPIR-V, and which of them a link uses.
 
-use super::is_spirv_option;
+use super::{chipstar, is_spirv_option};
 use crate::backend::DeviceLink;
 use crate::backend::flags::reads_of_llvm_options;
 use crate::graph::{ArtifactId, Plan, ToolRun};
 use crate::sys::diagnostic::Diagnostic;
-use crate::target::LlvmVersion;
+use crate::target::{LlvmVersion, Triple};
 use crate::toolchain::{Llvm, MissingTool};
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// As clang's driver passes them for AMD.
 const TRANSLATOR_FLAGS: [&str; 6] = [
@@ -45,7 +45,8 @@ impl Route {
     fn default_for(link: &DeviceLink) -> Self {
         let triple = &link.target.triple;
         let llvm_version = link.settings.llvm_version;
-        if triple.has("amdhsa") && !llvm_version.has_amd_spirv_backend_default() {
+        let is_older_amd = triple.has("amdhsa") && !llvm_version.has_amd_spirv_backend_default();
+        if is_older_amd || chipstar::is_target(triple) {
             return Self::Translator;
         }
         Self::best_in(llvm_version)
@@ -136,23 +137,59 @@ impl Generator {
     }
 
     fn command(&self, link: &DeviceLink) -> ToolRun {
-        let (Self::Clang(program) | Self::Llc(program) | Self::Translator(program)) = self;
-        let mut run = ToolRun::new(program);
+        let triple = &link.target.triple;
         match self {
-            Self::Clang(_) => {
-                let triple = link.target.triple.text();
-                run.texts(["-cc1", &format!("-triple={triple}"), "-emit-obj"]);
-                // The module stays unoptimised until the GPU driver compiles it for a real device.
-                run.text("-disable-llvm-optzns");
-            }
-            Self::Llc(_) => run.text("-filetype=obj"),
-            Self::Translator(_) => {
-                run.texts(TRANSLATOR_FLAGS);
-                if link.settings.llvm_version == LlvmVersion(19) {
-                    run.text("--spirv-allow-extra-diexpressions");
-                }
-            }
+            Self::Clang(clang) => clang_command(clang, triple),
+            Self::Llc(llc) => llc_command(llc, triple),
+            Self::Translator(translator) => translator_command(translator, link),
         }
-        run
+    }
+}
+
+fn clang_command(clang: &Path, triple: &Triple) -> ToolRun {
+    let mut run = ToolRun::new(clang);
+    run.texts(["-cc1", &format!("-triple={}", with_version(triple)), "-emit-obj"]);
+    // The module stays unoptimised until the GPU driver compiles it for a real device.
+    run.text("-disable-llvm-optzns");
+    if chipstar::is_target(triple) {
+        run.text("-Wno-override-module");
+        run.texts(["-mllvm", &format!("-spirv-ext={}", chipstar::EXTENSIONS)]);
+    }
+    run
+}
+
+fn llc_command(llc: &Path, triple: &Triple) -> ToolRun {
+    let mut run = ToolRun::new(llc);
+    run.text("-filetype=obj");
+    if chipstar::is_target(triple) {
+        run.text(format!("-mtriple={}", with_version(triple)));
+        run.text(format!("-spirv-ext={}", chipstar::EXTENSIONS));
+    }
+    run
+}
+
+fn translator_command(translator: &Path, link: &DeviceLink) -> ToolRun {
+    let triple = &link.target.triple;
+    let mut run = ToolRun::new(translator);
+    if chipstar::is_target(triple) {
+        if let Some(version) = chipstar::version_limit(triple) {
+            run.text(format!("--spirv-max-version={version}"));
+        }
+        run.text(format!("--spirv-ext=-all,{}", chipstar::EXTENSIONS));
+        return run;
+    }
+
+    run.texts(TRANSLATOR_FLAGS);
+    if link.settings.llvm_version == LlvmVersion(19) {
+        run.text("--spirv-allow-extra-diexpressions");
+    }
+    run
+}
+
+/// The back end takes the version of SPIR-V from the triple.
+fn with_version(triple: &Triple) -> String {
+    match chipstar::version_limit(triple) {
+        Some(version) => triple.text().replacen('-', &format!("v{version}-"), 1),
+        None => triple.text().into(),
     }
 }

@@ -1,7 +1,8 @@
-//! SPIR-V, for AMD and Intel. Bitcode is linked first and translated once, because SPIR-V made
-//! file by file exports no hidden function and so cannot call across files.
+//! SPIR-V, for AMD, Intel and chipStar. Bitcode is linked first and translated once, because SPIR-V
+//! made file by file exports no hidden function and so cannot call across files.
 
 mod args;
+mod chipstar;
 mod generator;
 mod undefined;
 
@@ -47,9 +48,12 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
     }
 
     if !bitcode.is_empty() {
-        let linked = link_bitcode(plan, link, bitcode, llvm)?;
+        let mut linked = link_bitcode(plan, link, bitcode, llvm)?;
         if link.embeds_bitcode() {
             return Ok(PlannedImage { image: linked, warnings });
+        }
+        if chipstar::is_target(&link.target.triple) {
+            linked = chipstar::add_passes(plan, link, linked, llvm, &mut warnings)?;
         }
 
         let generator = Generator::choose(link, llvm, &mut warnings)?;
