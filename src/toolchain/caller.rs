@@ -39,7 +39,8 @@ impl Clang {
     }
 
     pub fn in_directory(directory: &Path) -> Self {
-        Self { directory: directory.into(), major: resource_version(directory) }
+        let major = resource_version(directory).or_else(|| library_version(directory));
+        Self { directory: directory.into(), major }
     }
 
     pub fn lib_dir(&self) -> PathBuf {
@@ -63,4 +64,17 @@ impl Clang {
 fn resource_version(bin: &Path) -> Option<u32> {
     let entries = std::fs::read_dir(bin.join("../lib/clang")).ok()?;
     entries.flatten().filter_map(|entry| major_version(entry.file_name().as_bytes())).max()
+}
+
+/// An LLVM without clang still has its library: `libLLVM-14.so`, or `libLLVM.so.22.1`.
+fn library_version(bin: &Path) -> Option<u32> {
+    let mut newest = None;
+    for entry in std::fs::read_dir(bin.join("../lib")).ok()?.flatten() {
+        let name = entry.file_name();
+        for prefix in ["libLLVM-", "libLLVM.so."] {
+            let version = name.as_bytes().strip_prefix(prefix.as_bytes()).and_then(major_version);
+            newest = newest.max(version);
+        }
+    }
+    newest
 }

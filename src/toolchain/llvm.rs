@@ -18,6 +18,15 @@ pub struct Llvm<'a> {
     producer: Option<u32>,
 }
 
+/// How likely a tool is to read the inputs, best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fitness {
+    Fitting,
+    UnknownVersion,
+    /// By this many major versions.
+    OlderBy(u32),
+}
+
 impl<'a> Llvm<'a> {
     pub fn new(
         environment: &'a Environment,
@@ -36,11 +45,10 @@ impl<'a> Llvm<'a> {
     /// A tool that is part of LLVM.
     pub fn tool(&self, name: &str) -> Result<PathBuf, MissingTool> {
         let mut search = self.search_chosen(name);
-        if self.chosen.is_none() {
-            self.search_installed(&mut search, name);
-            if let Some(tool) = search.found().find(|tool| !self.is_too_old(tool)) {
-                return Ok(tool.clone());
-            }
+        if self.chosen.is_none()
+            && let Some(tool) = self.best_installed(&mut search, name)
+        {
+            return Ok(tool);
         }
 
         search.first(format!(
@@ -53,7 +61,14 @@ impl<'a> Llvm<'a> {
     /// A tool that works with LLVM but is released apart from it, so `PATH` always counts.
     pub fn companion(&self, name: &str, package: &str) -> Result<PathBuf, MissingTool> {
         let mut search = self.search_chosen(name);
-        self.search_installed(&mut search, name);
+        let is_chosen = search.found().next().is_some();
+
+        // `llvm-spirv` is built on one LLVM and reads its bitcode. `spirv-link` knows no LLVM.
+        if !name.starts_with("llvm-") {
+            self.search_installed(&mut search, name);
+        } else if !is_chosen && let Some(tool) = self.best_installed(&mut search, name) {
+            return Ok(tool);
+        }
         search.first(format!("It is usually in the package {package}"))
     }
 
@@ -119,19 +134,42 @@ impl<'a> Llvm<'a> {
         // On PATH the plain name could be any version, so the numbered name goes first.
         names.reverse();
         search.add_variable(self.environment, "PATH", &names);
+    }
 
-        // A newer LLVM reads older bitcode, and conda's clangs come without a linker.
+    /// A newer LLVM reads older bitcode, and conda's clangs come without a linker.
+    fn search_newer(&self, search: &mut ToolSearch, name: &str) {
         let next_version = self.producer.map_or(OLDEST_SERVED, |major| major.saturating_add(1));
         for major in next_version..=NEWEST_KNOWN {
-            for directory in packaged_directories(major) {
+            for directory in self.directories_of(major) {
                 search.add_guess(directory.join(name));
+            }
+            if let Some(numbered) = self.environment.find_program(format!("{name}-{major}")) {
+                search.add_guess(numbered);
             }
         }
     }
 
-    fn is_too_old(&self, tool: &Path) -> bool {
-        let version = Clang::at(tool).and_then(|llvm| llvm.major);
-        version.zip(self.producer).is_some_and(|(version, producer)| version < producer)
+    /// The first tool that can read the inputs, or else the one that comes closest.
+    fn best_installed(&self, search: &mut ToolSearch, name: &str) -> Option<PathBuf> {
+        self.search_installed(search, name);
+        if let Some(tool) = search.found().find(|tool| self.fitness(tool) == Fitness::Fitting) {
+            return Some(tool.clone());
+        }
+
+        self.search_newer(search, name);
+        search.found().min_by_key(|tool| self.fitness(tool)).cloned()
+    }
+
+    fn fitness(&self, tool: &Path) -> Fitness {
+        let Some(producer) = self.producer else { return Fitness::Fitting };
+        let is_beside_caller =
+            self.caller.as_ref().is_some_and(|caller| tool.parent() == Some(&caller.directory));
+
+        match Clang::at(tool).and_then(|llvm| llvm.major) {
+            Some(major) if major < producer => Fitness::OlderBy(producer - major),
+            None if !is_beside_caller => Fitness::UnknownVersion,
+            _ => Fitness::Fitting,
+        }
     }
 
     /// The Debian package that holds `tool`.
