@@ -58,6 +58,11 @@ pub fn link(
     let linker = host.as_ref().map(|host| &host.linker);
     let inputs = trace.stage("find inputs", || Inputs::find(line, linker, scheduler))?;
     let inputs = ManuallyDrop::new(inputs);
+    if options.dry_run && host.is_some() {
+        // No linker will run that could report these, and they may be where the device code is.
+        let missing = inputs.missing().into_iter().map(Diagnostic::strict_warning).collect();
+        Transcript::direct(options.strict).report(missing)?;
+    }
 
     let has_device_work =
         inputs.concern_devices() || !options.overrides.is_empty() || options.explain.is_some();

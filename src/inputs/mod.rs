@@ -146,12 +146,23 @@ impl Inputs {
 
     /// The first input that could not be found or understood, and why.
     pub fn first_problem(&self) -> Option<String> {
-        let Some(path) = self.missing_files.first() else { return self.unreadable_input() };
-        let cause = match path.metadata() {
-            Ok(_) => "not a regular file".into(),
-            Err(error) => error.to_string(),
-        };
-        Some(format!("cannot read {}: {cause}", path.display()))
+        self.missing().into_iter().next().or_else(|| self.unreadable_input())
+    }
+
+    /// A message for each file and library that could not be found.
+    pub fn missing(&self) -> Vec<String> {
+        let mut messages = Vec::new();
+        for path in &self.missing_files {
+            let cause = match path.metadata() {
+                Ok(_) => "not a regular file".into(),
+                Err(error) => error.to_string(),
+            };
+            messages.push(format!("cannot read {}: {cause}", path.display()));
+        }
+        for name in &self.missing_libraries {
+            messages.push(format!("cannot find -l{}", name.display()));
+        }
+        messages
     }
 
     /// A reason why the host link might succeed and yet use symbols that we have not seen.

@@ -12,7 +12,7 @@ use crate::sys::scheduler::Scheduler;
 use crate::sys::scratch::Scratch;
 use crate::sys::signals;
 use crate::target::Triple;
-use crate::toolchain::{Clang, Cuda, Llvm, Toolchain};
+use crate::toolchain::{Clang, Cuda, IfMissing, Llvm, Toolchain};
 use anyhow::Result;
 
 pub fn host_triple(invocation: &Invocation, inputs: &Inputs) -> Triple {
@@ -28,10 +28,11 @@ pub fn find_toolchain<'a>(
     environment: &'a Environment,
 ) -> Toolchain<'a> {
     let caller = Clang::caller(environment);
-    Toolchain {
-        llvm: Llvm::new(environment, options.llvm_bin.clone(), caller, selection.producer),
-        cuda: Cuda::new(environment, options.cuda_path.clone()),
-    }
+    let llvm = Llvm::new(environment, options.llvm_bin.clone(), caller, selection.producer);
+    let cuda = Cuda::new(environment, options.cuda_path.clone());
+
+    let if_missing = if options.dry_run { IfMissing::Assume } else { IfMissing::Fail };
+    Toolchain { llvm: llvm.if_missing(if_missing), cuda: cuda.if_missing(if_missing) }
 }
 
 /// From here on there is something to clean up, so a signal must end the link in order.

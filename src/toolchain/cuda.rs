@@ -1,6 +1,6 @@
 //! NVIDIA's tools.
 
-use super::search::{MissingTool, ToolSearch};
+use super::search::{IfMissing, MissingTool, ToolSearch};
 use crate::sys::environment::Environment;
 use std::path::{Path, PathBuf};
 
@@ -8,11 +8,16 @@ pub struct Cuda<'a> {
     environment: &'a Environment,
     /// The toolkit that `--cuda-path` names.
     pub chosen: Option<PathBuf>,
+    if_missing: IfMissing,
 }
 
 impl<'a> Cuda<'a> {
     pub fn new(environment: &'a Environment, chosen: Option<PathBuf>) -> Self {
-        Self { environment, chosen }
+        Self { environment, chosen, if_missing: IfMissing::Fail }
+    }
+
+    pub fn if_missing(self, if_missing: IfMissing) -> Self {
+        Self { if_missing, ..self }
     }
 
     pub fn tool(&self, name: &str) -> Result<PathBuf, MissingTool> {
@@ -29,6 +34,6 @@ impl<'a> Cuda<'a> {
 
         let advice = "It is part of the CUDA toolkit (the package cuda-nvcc or \
                       nvidia-cuda-toolkit); --cuda-path= names the toolkit's directory";
-        search.first(advice.into())
+        self.if_missing.apply(search.first(advice.into()))
     }
 }

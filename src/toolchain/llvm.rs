@@ -1,7 +1,7 @@
 //! LLVM's tools. Which LLVM matters: an older one cannot read a newer one's bitcode.
 
 use super::Clang;
-use super::search::{MissingTool, ToolSearch, real_directory};
+use super::search::{IfMissing, MissingTool, ToolSearch, real_directory};
 use crate::sys::environment::Environment;
 use crate::target::Triple;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 const OLDEST_SERVED: u32 = 19;
 const NEWEST_KNOWN: u32 = 23;
 
+#[derive(Clone)]
 pub struct Llvm<'a> {
     environment: &'a Environment,
     /// The user's choice, which is then the only place to look for LLVM's own tools.
@@ -16,6 +17,7 @@ pub struct Llvm<'a> {
     caller: Option<Clang>,
     /// The major version that made the inputs.
     producer: Option<u32>,
+    if_missing: IfMissing,
 }
 
 /// How likely a tool is to read the inputs, best first.
@@ -35,7 +37,12 @@ impl<'a> Llvm<'a> {
         producer: Option<u32>,
     ) -> Self {
         let caller_version = caller.as_ref().and_then(|clang| clang.major);
-        Self { environment, chosen, caller, producer: producer.or(caller_version) }
+        let producer = producer.or(caller_version);
+        Self { environment, chosen, caller, producer, if_missing: IfMissing::Fail }
+    }
+
+    pub fn if_missing(&self, if_missing: IfMissing) -> Self {
+        Self { if_missing, ..self.clone() }
     }
 
     pub fn environment(&self) -> &Environment {
@@ -51,11 +58,12 @@ impl<'a> Llvm<'a> {
             return Ok(tool);
         }
 
-        search.first(format!(
+        let advice = format!(
             "It is usually in the package {}; \
              --wrapper-llvm-bin= or OFFLINK_LLVM_BIN names LLVM's directory",
             self.package_of(name)
-        ))
+        );
+        self.if_missing.apply(search.first(advice))
     }
 
     /// A tool that works with LLVM but is released apart from it, so `PATH` always counts.
@@ -69,7 +77,7 @@ impl<'a> Llvm<'a> {
         } else if !is_chosen && let Some(tool) = self.best_installed(&mut search, name) {
             return Ok(tool);
         }
-        search.first(format!("It is usually in the package {package}"))
+        self.if_missing.apply(search.first(format!("It is usually in the package {package}")))
     }
 
     /// The installations whose libraries the device linker `tool` is given, best first. The

@@ -10,7 +10,7 @@ pub use caller::Clang;
 pub use cuda::Cuda;
 pub use linker::{Flavor, Linker};
 pub use llvm::Llvm;
-pub use search::{MissingTool, is_offlink};
+pub use search::{IfMissing, MissingTool, is_offlink};
 
 /// The tools that link device code.
 pub struct Toolchain<'a> {

@@ -14,6 +14,23 @@ pub struct MissingTool {
     advice: String,
 }
 
+/// What becomes of a tool that is not installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfMissing {
+    Fail,
+    /// Its bare name will do, as in a dry run.
+    Assume,
+}
+
+impl IfMissing {
+    pub(super) fn apply(self, found: Result<PathBuf, MissingTool>) -> Result<PathBuf, MissingTool> {
+        match found {
+            Err(missing) if self == Self::Assume => Ok(missing.tool.into()),
+            found => found,
+        }
+    }
+}
+
 /// The files that may be one tool, best first.
 pub struct ToolSearch {
     tool: String,

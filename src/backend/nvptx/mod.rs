@@ -290,7 +290,9 @@ fn nvidia_tool(program: PathBuf) -> ToolRun {
 
 /// Makes one of LLVM's tools use our CUDA toolkit. It looks on `PATH`, whatever `--cuda-path` says.
 fn point_at_cuda(run: &mut ToolRun, cuda: &Cuda) {
-    if let Ok(nvlink) = cuda.tool("nvlink") {
+    if let Ok(nvlink) = cuda.tool("nvlink")
+        && nvlink != Path::new("nvlink")
+    {
         run.extra_path = nvlink.parent().map(Path::to_owned);
     }
     if let Some(toolkit) = &cuda.chosen {

@@ -6,7 +6,7 @@ use crate::backend::flags::reads_of_llvm_options;
 use crate::graph::{ArtifactId, Plan, ToolRun};
 use crate::sys::diagnostic::Diagnostic;
 use crate::target::{LlvmVersion, Triple};
-use crate::toolchain::{Llvm, MissingTool};
+use crate::toolchain::{IfMissing, Llvm, MissingTool};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -59,7 +59,12 @@ impl Route {
         }
     }
 
+    /// A dry run assumes the tool only if none of this route's is installed.
     fn find(self, link: &DeviceLink, llvm: &Llvm) -> Result<Generator, MissingTool> {
+        self.search(link, &llvm.if_missing(IfMissing::Fail)).or_else(|_| self.search(link, llvm))
+    }
+
+    fn search(self, link: &DeviceLink, llvm: &Llvm) -> Result<Generator, MissingTool> {
         if self == Self::Translator {
             let package = format!("llvm-spirv-{}", link.settings.llvm_version.0);
             return llvm.companion("llvm-spirv", &package).map(Generator::Translator);
@@ -85,8 +90,9 @@ impl Generator {
         }
 
         let usual = Route::default_for(link);
-        if let Err(missing) = usual.find(link, llvm)
-            && let Ok(generator) = usual.other().find(link, llvm)
+        let installed = llvm.if_missing(IfMissing::Fail);
+        if let Err(missing) = usual.search(link, &installed)
+            && let Ok(generator) = usual.other().search(link, &installed)
         {
             let (substitute, flag) = match usual.other() {
                 Route::Backend => ("LLVM's SPIR-V back end", "-use-spirv-backend"),
