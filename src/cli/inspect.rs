@@ -38,6 +38,7 @@ struct JsonImage {
     triple: String,
     arch: String,
     format: &'static str,
+    unlinked: bool,
     size: u64,
     kernels: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,7 +89,8 @@ impl Args {
     }
 
     fn json_image(&self, file: &InputFile, image: &Image, spool: &Spool) -> Result<JsonImage> {
-        let kernels = kernels(image, spool)?;
+        let image = image.loaded(spool)?;
+        let kernels = image.kernels()?;
         let kernel_details =
             if self.kernels { Some(kernels.iter().map(json_kernel).collect()) } else { None };
 
@@ -99,6 +101,7 @@ impl Args {
             triple: image.triple().into(),
             arch: image.arch().into(),
             format: image.format()?.name(),
+            unlinked: image.is_unlinked(),
             size: image.size(),
             kernels: kernels.into_iter().map(|kernel| kernel.name).collect(),
             kernel_details,
@@ -128,8 +131,7 @@ impl Args {
 }
 
 fn kernels(image: &Image, spool: &Spool) -> Result<Vec<Kernel>> {
-    image.load(spool)?;
-    Ok(image.kernels()?)
+    Ok(image.loaded(spool)?.kernels()?)
 }
 
 fn json_kernel(kernel: &Kernel) -> serde_json::Value {

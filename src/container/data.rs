@@ -1,7 +1,9 @@
 //! Where a node's bytes are. Taking a part of them copies nothing.
 
 use super::Result;
+use crate::format::codec::Compressed;
 use crate::format::compressed::CompressedHeader;
+use crate::format::nvidia::ptx;
 use crate::format::slice;
 use crate::sys::blob::Blob;
 use crate::sys::spool::Spool;
@@ -16,6 +18,20 @@ pub enum Data<'a> {
     Shared(Blob),
     /// A part of a bundle that is decompressed when the bytes are first asked for.
     Compressed { bundle: Arc<CompressedBundle<'a>>, offset: u64, size: u64 },
+    /// An image that is compressed by itself, and is also decompressed on demand.
+    CompressedImage(Arc<CompressedImage<'a>>),
+}
+
+/// An image up to this size is decompressed into memory, which is freed with the image. A library
+/// has thousands of them, and a temporary file for each would cost more than the decompression.
+const MAX_IMAGE_IN_MEMORY: u64 = 16 << 20;
+
+pub struct CompressedImage<'a> {
+    compressed: Compressed,
+    stored: Data<'a>,
+    /// The image is PTX, whose closing zeros are not a part of it.
+    is_text: bool,
+    uncompressed: OnceLock<Blob>,
 }
 
 /// What the entries of one compressed bundle share.
@@ -36,11 +52,16 @@ impl<'a> Data<'a> {
             Self::Borrowed(bytes) => bytes.len() as u64,
             Self::Shared(blob) => blob.len() as u64,
             Self::Compressed { size, .. } => *size,
+            Self::CompressedImage(image) => image.compressed.size,
         }
     }
 
     /// How much of the file these bytes account for: in a compressed bundle, a share by size.
     pub fn stored_size(&self) -> u64 {
+        if let Self::CompressedImage(image) = self {
+            return image.stored.size();
+        }
+
         let Self::Compressed { bundle, size, .. } = self else { return self.size() };
         let stored = bundle.header.total_size as f64;
         (stored * *size as f64 / bundle.entries_size.max(1) as f64) as u64
@@ -56,10 +77,12 @@ impl<'a> Data<'a> {
                 let uncompressed = bundle.decompress_once(&Spool::in_memory())?;
                 Ok(slice(uncompressed, *offset, *size, "a bundle's entry")?)
             }
+            Self::CompressedImage(image) => Ok(image.decompress_once()?),
         }
     }
 
-    /// The bytes in a form that outlives the input. Only borrowed bytes are copied.
+    /// The bytes in a form that outlives the input. Only borrowed bytes are copied. An image that
+    /// is compressed by itself is decompressed on each call, and only the caller keeps it.
     pub fn to_blob(&self, spool: &Spool) -> Result<Blob> {
         match self {
             Self::Borrowed(bytes) => Ok(bytes.to_vec().into()),
@@ -68,7 +91,15 @@ impl<'a> Data<'a> {
                 let uncompressed = bundle.decompress_once(spool)?;
                 Ok(uncompressed.share(self.bytes()?))
             }
+            Self::CompressedImage(image) => image.decompress(spool),
         }
+    }
+
+    /// The data that these bytes expand to.
+    pub(super) fn expanded(self, compressed: Compressed, is_text: bool) -> Self {
+        let uncompressed = OnceLock::new();
+        let image = CompressedImage { compressed, stored: self, is_text, uncompressed };
+        Self::CompressedImage(Arc::new(image))
     }
 
     /// The data for `part`, which a parser took from [`bytes`](Self::bytes).
@@ -82,6 +113,31 @@ impl<'a> Data<'a> {
             return Self::Borrowed(&whole[start..start + part.len()]);
         }
         Self::Shared(part.to_vec().into())
+    }
+}
+
+impl CompressedImage<'_> {
+    fn decompress(&self, spool: &Spool) -> Result<Blob> {
+        let stored = self.stored.bytes()?;
+        let image = if self.compressed.size <= MAX_IMAGE_IN_MEMORY {
+            Blob::from(self.compressed.decompress(stored)?)
+        } else {
+            let mut writer = spool.writer();
+            self.compressed.decompress_in_chunks(stored, |chunk| -> Result<()> {
+                Ok(writer.write_all(chunk)?)
+            })?;
+            spool.finish(writer)?
+        };
+
+        if self.is_text { Ok(image.share(ptx::text(&image))) } else { Ok(image) }
+    }
+
+    fn decompress_once(&self) -> Result<&Blob> {
+        if let Some(uncompressed) = self.uncompressed.get() {
+            return Ok(uncompressed);
+        }
+        let uncompressed = self.decompress(&Spool::in_memory())?;
+        Ok(self.uncompressed.get_or_init(|| uncompressed))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Reads the fat binaries that a section or a bare file holds, one after another.
 
 use super::data::CompressedBundle;
-use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, NvidiaPayload, Position};
-use super::{ContainerError, Data, Result};
+use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, Position};
+use super::{ContainerError, Data, Result, nvidia};
 use crate::format::bundle::{self, BundleEntry, Table};
 use crate::format::compressed::CompressedHeader;
-use crate::format::{Magic, intel, nvidia, offload, skip_padding, spirv};
+use crate::format::{Magic, intel, offload, skip_padding, spirv};
 use crate::target::OffloadKind;
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub(super) fn parse_fat_binaries(section: Data<'_>) -> Result<Node<'_>> {
             Magic::OffloadBinary => parse_offload_binary(&section, rest, None)?,
             Magic::Bundle => parse_bundle(&section, rest)?,
             Magic::CompressedBundle => parse_compressed_bundle(&section, rest)?,
-            Magic::NvidiaFatbinary => parse_nvidia_fatbinary(&section, rest)?,
+            Magic::NvidiaFatbinary => nvidia::parse_fatbinary(&section, rest)?,
             // LLVM 22 stores SYCL's modules with no header.
             Magic::Spirv => {
                 let label = ImageLabel::new("sycl", "spirv64-unknown-unknown", "");
@@ -120,21 +120,6 @@ fn parse_compressed_bundle<'a>(section: &Data<'a>, bytes: &[u8]) -> Result<Node<
         children.push(bundle_entry(entry, image));
     }
     Ok(Node::new(NodeKind::CompressedBundle(bundle), data, children))
-}
-
-fn parse_nvidia_fatbinary<'a>(section: &Data<'a>, bytes: &[u8]) -> Result<Node<'a>> {
-    let nvidia::Fatbinary { entries, size } = nvidia::parse(bytes)?;
-    let mut children = Vec::new();
-    for entry in entries {
-        let mut label = ImageLabel::new("cuda", nvidia::TRIPLE, &entry.arch);
-        if entry.is_cubin {
-            label.nvidia_payload = Some(NvidiaPayload::Cubin);
-        } else if entry.is_ptx {
-            label.nvidia_payload = Some(NvidiaPayload::Ptx);
-        }
-        children.push(Node::image(label, section.part(entry.payload)));
-    }
-    Ok(Node::new(NodeKind::NvidiaFatbinary, section.part(&bytes[..size]), children))
 }
 
 fn bundle_entry<'a>(entry: &BundleEntry, data: Data<'a>) -> Node<'a> {

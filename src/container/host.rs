@@ -25,7 +25,7 @@ const FAT_BINARY_SECTIONS: [&str; 5] = [
     offload::RELOCATABLE_SECTION,
     bundle::SECTION,
     nvidia::SECTION,
-    "__nv_relfatbin",
+    nvidia::RELOCATABLE_SECTION,
 ];
 
 /// A Windows linker cuts the names of a program's sections to this length.
@@ -91,12 +91,16 @@ pub(super) fn parse_sections<'a>(object: &object::File, file: &Data<'a>) -> Resu
 
         let data = file.part(section.data()?);
         let node = match role {
-            SectionRole::Unlinked => fat_binary::parse_offload_binaries(data)?,
+            SectionRole::Unlinked => fat_binary::parse_offload_binaries(data)?.unlinked(),
+            SectionRole::FatBinaries if name == nvidia::RELOCATABLE_SECTION.as_bytes() => {
+                fat_binary::parse_fat_binaries(data)?.unlinked()
+            }
             SectionRole::Registration | SectionRole::FatBinaries => {
                 fat_binary::parse_fat_binaries(data)?
             }
             SectionRole::OldHipImage => {
-                fat_binary::bundled_image(&name[bundle::MAGIC.len()..].to_str_lossy(), data)
+                let id = name[bundle::MAGIC.len()..].to_str_lossy();
+                fat_binary::bundled_image(&id, data).unlinked()
             }
             SectionRole::IntelModule => {
                 Node::image(ImageLabel::new("openmp", "spirv64-intel", ""), data)

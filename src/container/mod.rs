@@ -27,6 +27,7 @@ mod file;
 pub mod hip;
 mod host;
 mod node;
+pub mod nvidia;
 mod rebuild;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,7 @@ mod unlinked;
 
 pub use data::Data;
 pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
-pub use node::{FoundImage, ImageLabel, Node, NvidiaPayload};
+pub use node::{FoundImage, ImageLabel, Node};
 pub use rebuild::{Edit, rebuild};
 pub use unlinked::HostObject;
 

@@ -1,6 +1,7 @@
 //! The tree of containers, and the list of its images.
 
 use super::data::{CompressedBundle, Data};
+use crate::format::nvidia::EntryKind;
 use crate::target::Target;
 use bstr::{BString, ByteSlice};
 use std::borrow::Cow;
@@ -64,13 +65,9 @@ pub struct ImageLabel {
     pub triple: String,
     pub arch: String,
     /// NVIDIA may compress an image, so that only its container can tell its format.
-    pub nvidia_payload: Option<NvidiaPayload>,
-}
-
-#[derive(Clone, Copy)]
-pub enum NvidiaPayload {
-    Cubin,
-    Ptx,
+    pub nvidia_kind: Option<EntryKind>,
+    /// The image waits for a device link.
+    pub is_unlinked: bool,
 }
 
 pub(super) const NO_LANGUAGE: &str = "none";
@@ -99,6 +96,15 @@ impl<'a> Node<'a> {
 
     pub(super) fn at(self, position: Position) -> Self {
         Self { position, ..self }
+    }
+
+    /// Marks every image at or below this node as waiting for a device link.
+    pub(super) fn unlinked(mut self) -> Self {
+        if let NodeKind::Image(label) | NodeKind::IntelContainer(label) = &mut self.kind {
+            label.is_unlinked = true;
+        }
+        self.children = self.children.into_iter().map(Self::unlinked).collect();
+        self
     }
 
     /// The label of an image, or of Intel's wrapper around some.
@@ -141,7 +147,8 @@ impl ImageLabel {
             language: language.into(),
             triple: triple.into(),
             arch: arch.into(),
-            nvidia_payload: None,
+            nvidia_kind: None,
+            is_unlinked: false,
         }
     }
 

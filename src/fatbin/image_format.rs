@@ -2,10 +2,7 @@
 
 use crate::format::Magic;
 use crate::format::elf::ElfHeader;
-use bstr::ByteSlice;
-
-/// PTX names its target within this many bytes, after a comment and its version.
-const PTX_HEADER_SIZE: usize = 4096;
+use crate::format::nvidia::ptx;
 
 /// What an image's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +20,8 @@ pub enum Format {
     Ptx,
     /// None of these.
     Unknown,
+    /// The input of NVIDIA's link-time optimisation, which only its tools can read.
+    LtoIr,
 }
 
 impl Format {
@@ -34,12 +33,12 @@ impl Format {
             Self::Spirv => "spirv",
             Self::Cubin => "cubin",
             Self::Ptx => "ptx",
+            Self::LtoIr => "ltoir",
             Self::Unknown => "unknown",
         }
     }
 
     pub(super) fn of(bytes: &[u8]) -> Self {
-        let start = &bytes[..bytes.len().min(PTX_HEADER_SIZE)];
         match Magic::of(bytes) {
             Magic::Elf => match ElfHeader::parse(bytes) {
                 Ok(header) if header.machine == object::elf::EM_CUDA => Self::Cubin,
@@ -47,7 +46,7 @@ impl Format {
             },
             Magic::Bitcode => Self::Bitcode,
             Magic::Spirv => Self::Spirv,
-            _ if start.contains_str(".target sm_") => Self::Ptx,
+            _ if ptx::arch(bytes).is_some() => Self::Ptx,
             _ => Self::Unknown,
         }
     }

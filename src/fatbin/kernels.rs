@@ -51,9 +51,9 @@ pub(super) fn list(image: &[u8], format: Format) -> Result<Vec<Kernel>> {
         Format::Elf => target_regions(image)?,
         Format::Bitcode => bitcode_kernels(image)?,
         Format::Spirv => spirv::SpirvModule::parse(image)?.kernels,
-        Format::Cubin => nvidia::cubin_kernels(&object::File::parse(image)?)?,
-        Format::Ptx => ptx_entries(image),
-        Format::Unknown => Vec::new(),
+        Format::Cubin => nvidia::cubin::kernels(image)?,
+        Format::Ptx => nvidia::ptx::kernels(image),
+        Format::LtoIr | Format::Unknown => Vec::new(),
     };
     let kernels =
         names.iter().map(|name| Kernel { name: name.to_str_lossy().into(), resources: None });
@@ -74,16 +74,6 @@ fn amd_kernels(code_object: &[u8]) -> Result<Vec<Kernel>> {
 fn bitcode_kernels(bitcode: &[u8]) -> Result<Vec<&[u8]>> {
     let kernels = Bitcode::parse(bitcode)?.device_module()?.kernels;
     if kernels.is_empty() { target_regions(bitcode) } else { Ok(kernels) }
-}
-
-/// PTX declares a kernel as `.entry NAME(PARAMETERS)`.
-fn ptx_entries(ptx: &[u8]) -> Vec<&[u8]> {
-    let mut names = Vec::new();
-    for rest in ptx.split_str(".entry ").skip(1) {
-        let end = rest.find_byteset("( \n").unwrap_or(rest.len());
-        names.push(&rest[..end]);
-    }
-    names
 }
 
 /// On a CPU only its name tells a kernel from another function.

@@ -23,7 +23,7 @@ fn elf_target(image: &[u8]) -> Result<Target> {
             let target_id = amdgpu::Metadata::parse(image)?.target_id.unwrap_or_default();
             Ok(Target::new(amdgpu::TRIPLE, &target_id))
         }
-        elf::EM_CUDA => Ok(Target::new(nvidia::TRIPLE, &nvidia::cubin_arch(&header))),
+        elf::EM_CUDA => Ok(Target::new(nvidia::TRIPLE, &nvidia::cubin::arch(image)?)),
         // LLVM 21 marks Intel's container as Itanium code.
         intel::EM_INTELGT | elf::EM_IA_64 => Ok(Target::new("spirv64-intel", "")),
         machine => {

@@ -4,6 +4,7 @@ pub mod amdgpu;
 pub mod archive;
 pub mod bitcode;
 pub mod bundle;
+pub mod codec;
 pub mod compressed;
 mod cursor;
 pub mod elf;

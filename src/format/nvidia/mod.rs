@@ -1,0 +1,13 @@
+//! NVIDIA's formats. None of their layouts is published; these are what CUDA 12 and 13 write.
+
+pub mod cubin;
+mod fatbinary;
+pub mod ptx;
+
+pub use fatbinary::{ALIGNMENT, EntryKind, FatbinEntry, Fatbinary, file_header, parse};
+
+pub const MAGIC: &[u8] = &[0x50, 0xED, 0x55, 0xBA];
+pub const SECTION: &str = ".nv_fatbin";
+/// Holds the fatbinaries of separate compilation, which wait for nvlink.
+pub const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
+pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
