@@ -17,7 +17,7 @@ mod symbol_table;
 pub use offload_data::OffloadData;
 
 use super::symbol::Symbol;
-use super::{Result, c_string, major_version, malformed, slice};
+use super::{Cursor, Result, c_string, major_version, malformed, skip_padding, slice};
 use bstr::ByteSlice;
 use stream::{Block, BlockInfo, BlockItem, Record, metadata_strings};
 
@@ -61,6 +61,9 @@ const METADATA_STRINGS: u64 = 35;
 /// The calling conventions of PTX, SPIR and AMDGPU kernels.
 const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
 
+/// What the name of the variable that identifies a HIP source file starts with.
+pub const HIP_UNIT_PREFIX: &[u8] = b"__hip_cuid_";
+
 /// The top level of a bitcode file.
 #[derive(Default)]
 pub struct Bitcode<'a> {
@@ -80,6 +83,8 @@ pub struct DeviceModule<'a> {
     pub is_thin: bool,
     /// The PTX version that its functions were compiled for, such as 88.
     pub ptx_version: Option<u32>,
+    /// The hash by which clang tells one HIP source file from another; empty if there is none.
+    pub hip_unit_id: &'a [u8],
 }
 
 impl<'a> Bitcode<'a> {
@@ -146,6 +151,11 @@ impl<'a> DeviceModule<'a> {
                 BlockItem::Record(record) if defines_kernel(&record) => {
                     self.kernels.push(global_name(&record, strings)?);
                 }
+                BlockItem::Record(record) if record.code == module_code::VARIABLE => {
+                    if let Some(id) = global_name(&record, strings)?.strip_prefix(HIP_UNIT_PREFIX) {
+                        self.hip_unit_id = id;
+                    }
+                }
                 BlockItem::Block(mut block) if block.id == block::ATTRIBUTE_GROUPS => {
                     while let Some(group) = block.next_record(info)? {
                         self.read_attributes(&group.text());
@@ -169,6 +179,30 @@ impl<'a> DeviceModule<'a> {
             self.processor = processor.to_str_lossy().into();
         }
     }
+}
+
+/// The bitcode files that a linker has joined end to end in one section.
+pub fn split_files(section: &[u8]) -> Result<Vec<&[u8]>> {
+    let mut files = Vec::new();
+    let mut rest = skip_padding(section);
+    while !rest.is_empty() {
+        let (file, after) = rest.split_at(first_file_size(rest)?);
+        files.push(file);
+        rest = skip_padding(after);
+    }
+    Ok(files)
+}
+
+/// No field gives a file's size, but each outermost block gives its own, after one word of header.
+fn first_file_size(bytes: &[u8]) -> Result<usize> {
+    let Some(stream) = bytes.strip_prefix(MAGIC) else { malformed!("this is not bitcode") };
+    let mut blocks = Cursor::new(stream, "the bitcode");
+    while blocks.rest.first().is_some_and(|&byte| stream::starts_outermost_block(byte)) {
+        let _header = blocks.u32()?;
+        let word_count = blocks.u32()?;
+        blocks.take(u64::from(word_count) * 4)?;
+    }
+    Ok(bytes.len() - blocks.rest.len())
 }
 
 fn defines_kernel(record: &Record) -> bool {

@@ -46,6 +46,11 @@ const MAX_OPERANDS: u64 = 256;
 const MAX_SHARED_ABBREVIATIONS: usize = 256;
 const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._";
 
+/// Whether the next item at the top level, where IDs have two bits, is a block.
+pub fn starts_outermost_block(byte: u8) -> bool {
+    u64::from(byte & 0b11) == item::ENTER_BLOCK
+}
+
 #[derive(Clone, Copy)]
 enum Operand {
     Literal(u64),
