@@ -70,6 +70,8 @@ substitutions = {
     "clang_omp": f"{clang_host} {openmp_cpu_flags}",
     "clang_omp_amd": f"{clang_host} {openmp_amd_flags}",
     "clang_hip": f"{clang_host} {hip_flags}",
+    # HIP's old driver, which links without offlink.
+    "old_hip": f"{llvm}/bin/clang -fPIC -Qunused-arguments {hip_flags} --no-offload-new-driver",
     "clang_cuda": f"{clang_host} --driver-mode=g++ {cuda_flags}",
     "openmp_cpu_flags": openmp_cpu_flags,
     "hip_flags": hip_flags,

@@ -5,7 +5,7 @@
 use crate::args::ExplainFormat;
 use crate::exec::{CacheUse, Execution, Executor};
 use crate::graph::GoalId;
-use crate::inputs::{DeviceImage, Inputs, Object, ObjectId};
+use crate::inputs::{Convention, DeviceImage, FinishedImage, Inputs, Object, ObjectId};
 use crate::plan::DevicePlan;
 use crate::select::{Group, Selection};
 use crate::sys::command::Command;
@@ -61,6 +61,7 @@ struct ExplainedImage {
     member: Option<String>,
     triple: String,
     arch: String,
+    convention: &'static str,
     reason: String,
 }
 
@@ -138,6 +139,7 @@ impl ExplainedImage {
             member: object.member.as_ref().map(ToString::to_string),
             triple: image.target.triple.text().into(),
             arch: image.target.arch.to_string(),
+            convention: image.convention.name(),
             reason,
         }
     }
@@ -157,6 +159,11 @@ fn left_out(inputs: &Inputs, selection: &Selection) -> Vec<ExplainedImage> {
                 left_out.push(ExplainedImage::new(object, image, reason.into()));
             }
         }
+    }
+
+    for FinishedImage { object, image, definer } in &inputs.finished {
+        let reason = format!("linked already, into {}", inputs.objects[*definer]);
+        left_out.push(ExplainedImage::new(&inputs.objects[*object], image, reason));
     }
     left_out
 }
@@ -230,7 +237,10 @@ impl fmt::Display for ExplainedImage {
             Some(member) => format!("{}({member})", self.file),
             None => self.file.clone(),
         };
-        let target = if self.arch.is_empty() { &self.triple } else { &self.arch };
+        let mut target = if self.arch.is_empty() { &self.triple } else { &self.arch }.clone();
+        if self.convention != Convention::Entries.name() {
+            target += &format!(", {}", self.convention);
+        }
         f.write_str(&escape::one_line(&format!("{name} [{target}]: {}", self.reason)))
     }
 }

@@ -9,7 +9,7 @@ use crate::args::{ExplainFormat, Invocation, Options};
 use crate::exec::{self, Execution, Executor};
 use crate::explain::Explanation;
 use crate::host::{HostLink, TableCheck};
-use crate::inputs::Inputs;
+use crate::inputs::{Convention, Inputs};
 use crate::package::{self, FormatVersions, LinkedImage, Package};
 use crate::plan::{self, DevicePlan, HostProgram};
 use crate::register;
@@ -151,7 +151,7 @@ fn link_offload(
         None => Vec::from_iter(host.missing_output_warning()),
     };
     attempt.transcript.report(diagnostics)?;
-    host.finish(&scratch)
+    host.finish(inputs, &scratch)
 }
 
 fn link_once(
@@ -242,6 +242,7 @@ fn run_stages(
         triple: &triple,
         header: inputs.machine,
         llvm_version: selection.llvm_version,
+        conventions: selection.conventions(inputs),
         is_relocatable: line.relocatable,
         has_large_sections: host.takes_large_sections(&packages),
         kinds_with_entries: kinds_with_entries(&selection, inputs, options),
@@ -438,6 +439,7 @@ fn kinds_with_entries(
     options: &Options,
 ) -> BTreeSet<OffloadKind> {
     let mut kinds: BTreeSet<_> = selection.entries(inputs).filter_map(|entry| entry.kind).collect();
+    kinds.extend(selection.conventions(inputs).into_iter().filter_map(Convention::runtime));
 
     // The user's own device objects may belong to archive members whose entries we have not read.
     for group in &selection.groups {

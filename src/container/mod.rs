@@ -38,7 +38,7 @@ pub use data::Data;
 pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
 pub use node::{FoundImage, ImageLabel, Node};
 pub use rebuild::{Edit, rebuild};
-pub use unlinked::HostObject;
+pub use unlinked::{HostObject, Packaging, UnlinkedImage};
 
 use crate::format;
 use bstr::ByteSlice;

@@ -6,31 +6,44 @@
 use super::host::SectionRole;
 use super::node::{ImageLabel, NodeKind};
 use super::{ContainerError, Data, Result, fat_binary};
-use crate::format::bitcode::Bitcode;
+use crate::format::bitcode::{self, Bitcode};
 use crate::format::entry::{EntryTable, OffloadEntry};
 use crate::format::host::{self, EntrySection};
-use crate::format::{Magic, offload};
+use crate::format::{Magic, bundle, offload};
 use crate::sys::blob::Blob;
+use bstr::ByteSlice;
 use object::{Object, ObjectSection};
 
 #[derive(Default)]
 pub struct HostObject {
+    /// What the host linker is to read.
+    pub host_code: Blob,
     unlinked_sections: Vec<Blob>,
+    old_hip_sections: Vec<OldHipSection>,
     pub entries: Vec<OffloadEntry>,
     /// The major version of the newest LLVM that had a hand in the object.
     pub producer: Option<u32>,
-    /// HIP's old driver compiled the object.
-    pub is_old_hip: bool,
     /// This is a registration object, so a wrapper has done the device work for this link.
     pub is_registration: bool,
 }
 
-/// An image of an offload binary.
+/// One target's bitcode from HIP's old driver. After `ld -r` it is that of several source files.
+struct OldHipSection {
+    label: ImageLabel,
+    contents: Blob,
+}
+
 pub struct UnlinkedImage {
     pub label: ImageLabel,
     pub bytes: Blob,
-    /// The version of the offload binary.
-    pub version: u32,
+    pub packaging: Packaging,
+}
+
+/// How the compiler stored an image in its object.
+#[derive(Clone, Copy)]
+pub enum Packaging {
+    OffloadBinary { version: u32 },
+    OldHip,
 }
 
 impl HostObject {
@@ -43,9 +56,7 @@ impl HostObject {
             Magic::OffloadBinary => {
                 Ok(Self { unlinked_sections: vec![file.clone()], ..Self::default() })
             }
-            Magic::Bundle | Magic::CompressedBundle => {
-                Ok(Self { is_old_hip: true, ..Self::default() })
-            }
+            Magic::Bundle | Magic::CompressedBundle => Ok(Self::default()),
             _ => Err(ContainerError::Malformed("this is not an object file".into())),
         }
     }
@@ -54,10 +65,14 @@ impl HostObject {
         !self.unlinked_sections.is_empty()
     }
 
+    pub fn is_old_hip(&self) -> bool {
+        !self.old_hip_sections.is_empty()
+    }
+
     pub fn concerns_devices(&self) -> bool {
         self.has_unlinked_section()
             || !self.entries.is_empty()
-            || self.is_old_hip
+            || self.is_old_hip()
             || self.is_registration
     }
 
@@ -72,17 +87,32 @@ impl HostObject {
                 for image in binary.children {
                     if let NodeKind::Image(label) | NodeKind::IntelContainer(label) = image.kind {
                         let bytes = section.share(image.data.bytes()?);
-                        images.push(UnlinkedImage { label, bytes, version });
+                        let packaging = Packaging::OffloadBinary { version };
+                        images.push(UnlinkedImage { label, bytes, packaging });
                     }
                 }
             }
         }
+
+        for section in &self.old_hip_sections {
+            images.extend(section.images()?);
+        }
         Ok(images)
+    }
+
+    /// Keeps what is bundled under `id`, unless it is the host's or another language's.
+    fn add_bundled(&mut self, id: &str, contents: Blob) {
+        if let Some(id) = bundle::parse_id(id)
+            && id.language == "hip"
+        {
+            let label = ImageLabel::for_target("hip", &id.target);
+            self.old_hip_sections.push(OldHipSection { label, contents });
+        }
     }
 
     fn from_sections(file: &Blob) -> Result<Self> {
         let object = object::File::parse(&**file)?;
-        let mut found = Self::default();
+        let mut found = Self { host_code: file.clone(), ..Self::default() };
         let mut entry_sections = Vec::new();
 
         for section in object.sections() {
@@ -92,7 +122,10 @@ impl HostObject {
                     found.unlinked_sections.push(file.share(section.data()?));
                 }
                 Some(SectionRole::Registration) => found.is_registration = true,
-                Some(SectionRole::OldHipImage) => found.is_old_hip = true,
+                Some(SectionRole::OldHipImage) => {
+                    let id = name[bundle::MAGIC.len()..].to_str_lossy();
+                    found.add_bundled(&id, file.share(section.data()?));
+                }
                 Some(SectionRole::FatBinaries | SectionRole::IntelModule) => {}
                 None if name == b".comment" => found.producer = host::producer(section.data()?),
                 None => {
@@ -113,6 +146,29 @@ impl HostObject {
         let producer = bitcode.producer;
         let data = bitcode.offload_data(&[offload::SECTION])?;
         let unlinked_sections = data.contents.into_iter().map(Blob::from).collect();
-        Ok(Self { unlinked_sections, entries: data.entries, producer, ..Self::default() })
+        let host_code = file.clone();
+        Ok(Self {
+            host_code,
+            unlinked_sections,
+            entries: data.entries,
+            producer,
+            ..Self::default()
+        })
+    }
+}
+
+impl OldHipSection {
+    fn images(&self) -> Result<Vec<UnlinkedImage>> {
+        let files = bitcode::split_files(&self.contents).map_err(|error| {
+            ContainerError::Malformed(format!("the image for {}: {error}", self.label.target()))
+        })?;
+
+        let mut images = Vec::new();
+        for file in files {
+            let bytes = self.contents.share(file);
+            let label = self.label.clone();
+            images.push(UnlinkedImage { label, bytes, packaging: Packaging::OldHip });
+        }
+        Ok(images)
     }
 }

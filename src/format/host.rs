@@ -1,7 +1,7 @@
 //! What a host object says besides its images: its offload entries, and which LLVM compiled it.
 
 use super::entry::{EntryTable, OffloadEntry, is_entry_symbol};
-use super::{Result, major_version, offload};
+use super::{Result, bitcode, major_version, offload};
 use bstr::ByteSlice;
 use object::{Object, ObjectSection, ObjectSymbol, SectionIndex};
 
@@ -73,6 +73,11 @@ pub fn producer_of_object(bytes: &[u8]) -> Option<u32> {
 
 /// Whether bytes that cannot be parsed look as if they held device code.
 pub fn hints_at_device_code(bytes: &[u8]) -> bool {
-    let marks = [offload::MAGIC, offload::SECTION.as_bytes(), b".offloading.entry"];
+    let marks = [
+        offload::MAGIC,
+        offload::SECTION.as_bytes(),
+        b".offloading.entry",
+        bitcode::HIP_UNIT_PREFIX,
+    ];
     marks.iter().any(|mark| bytes.contains_str(mark))
 }

@@ -120,10 +120,10 @@ impl<'a> HostLink<'a> {
     }
 
     /// What is left to do once the output has passed the check.
-    pub fn finish(&self, scratch: &Scratch) -> Result<()> {
+    pub fn finish(&self, inputs: &Inputs, scratch: &Scratch) -> Result<()> {
         let output = self.line.output();
         if self.line.relocatable && output.is_file() {
-            relocatable::finish(output)
+            relocatable::finish(output, inputs)
                 .with_context(|| format!("cannot finish {}", output.display()))?;
         }
         listings::forget_scratch(self.line, scratch)

@@ -1,5 +1,8 @@
 //! Finds the files that the host linker will read, and the device code in them.
 
+mod convention;
+mod device_code;
+mod finished;
 mod object;
 mod scan;
 mod search;
@@ -9,7 +12,10 @@ pub mod test_files;
 mod tests;
 mod walk;
 
-pub use object::{DeviceImage, Object};
+pub use convention::Convention;
+pub use device_code::{DeviceCode, DeviceImage};
+pub use finished::FinishedImage;
+pub use object::{Object, Registered};
 
 use crate::args::CommandLine;
 use crate::format::elf;
@@ -68,6 +74,8 @@ pub struct Inputs {
     pub objects: Vec<Object>,
     pub steps: Vec<InputStep>,
     pub libraries: Vec<Library>,
+    /// The images that another tool has linked. Their objects no longer list them.
+    pub finished: Vec<FinishedImage>,
     /// The header of the first ELF object.
     pub machine: Option<elf::ElfHeader>,
     /// What a script's `ENTRY` names.
@@ -92,6 +100,7 @@ impl Inputs {
     ) -> Result<Self> {
         let mut inputs = walk::walk(line, &[], linker, scheduler)?;
         inputs.old_output = FileIdentity::of(line.output());
+        finished::set_aside(&mut inputs, scheduler);
         Ok(inputs)
     }
 
@@ -107,6 +116,7 @@ impl Inputs {
         self.check_unchanged()?;
         let mut inputs = walk::walk(line, files, Some(linker), scheduler)?;
         inputs.old_output = self.old_output;
+        finished::set_aside(&mut inputs, scheduler);
         Ok(inputs)
     }
 

@@ -1,14 +1,16 @@
-//! One object file or archive member, and the device code in it.
+//! One object file or archive member.
 
-use crate::container::HostObject;
+use super::device_code::SelfRegistered;
+use super::{Convention, DeviceCode, DeviceImage};
 use crate::format::Magic;
-use crate::format::bitcode::Bitcode;
 use crate::format::entry::OffloadEntry;
 use crate::format::symbols::{self, Symbol};
 use crate::sys::blob::{Blob, FileIdentity};
-use crate::target::{OffloadKind, Target};
-use anyhow::{Context, Result, ensure};
+use crate::target::OffloadKind;
+use anyhow::{Context, Result};
 use bstr::BString;
+use foldhash::HashSet;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -54,21 +56,13 @@ pub struct Object {
     pub(super) range: Range<u64>,
 }
 
-pub struct DeviceCode {
-    pub images: Vec<DeviceImage>,
-    pub entries: Vec<OffloadEntry>,
-    pub producer: Option<u32>,
-    pub is_old_hip: bool,
-    pub is_registration: bool,
-}
-
-pub struct DeviceImage {
-    pub target: Target,
-    /// `None` for a library that any language may use.
-    pub kind: Option<OffloadKind>,
-    pub bytes: Blob,
-    /// The version of the offload binary around the image.
-    pub version: u32,
+/// A kernel or device variable that an object registers, by any convention.
+#[derive(Clone, Copy)]
+pub struct Registered<'a> {
+    /// The symbol on the device.
+    pub name: &'a [u8],
+    pub kind: OffloadKind,
+    pub is_kernel: bool,
 }
 
 impl Object {
@@ -104,6 +98,37 @@ impl Object {
     pub fn entries(&self) -> &[OffloadEntry] {
         self.device.as_ref().map_or(&[], |device| &device.entries)
     }
+
+    /// The conventions of the source files that the object was made from.
+    pub fn conventions(&self) -> BTreeSet<&Convention> {
+        self.images().iter().map(|image| &image.convention).collect()
+    }
+
+    /// The symbols that the object needs from a registration.
+    pub fn expected_symbols(&self) -> Vec<&[u8]> {
+        self.conventions().into_iter().flat_map(Convention::expected_symbols).collect()
+    }
+
+    /// What the runtimes will look for in the images, if the object is linked.
+    pub fn registered(&self) -> Vec<Registered<'_>> {
+        let mut registered = Vec::new();
+        for entry in self.entries().iter().filter(|entry| entry.is_registered()) {
+            let Some(kind) = entry.kind else { continue };
+            registered.push(Registered { name: &entry.name, kind, is_kernel: entry.is_kernel() });
+        }
+
+        // The image for each target lists the same names, as a rule.
+        let mut seen = HashSet::default();
+        for image in self.images() {
+            let Some(kind) = image.kind else { continue };
+            for SelfRegistered { name, is_kernel } in &image.self_registered {
+                if seen.insert(name) {
+                    registered.push(Registered { name, kind, is_kernel: *is_kernel });
+                }
+            }
+        }
+        registered
+    }
 }
 
 /// `libk.a(k.o)`, as linkers write it.
@@ -114,41 +139,5 @@ impl fmt::Display for Object {
             write!(f, "({member})")?;
         }
         Ok(())
-    }
-}
-
-impl DeviceCode {
-    pub fn new(host: HostObject) -> Result<Self> {
-        let mut images = Vec::new();
-        for image in host.unlinked_images()? {
-            let target = image.label.target();
-            ensure!(!target.triple.text().is_empty(), "the offload binary names no triple");
-            let kind = OffloadKind::from_name(&image.label.language);
-            images.push(DeviceImage { target, kind, bytes: image.bytes, version: image.version });
-        }
-
-        if images.is_empty() && host.has_unlinked_section() {
-            let has_kernels = host.entries.iter().any(OffloadEntry::is_kernel);
-            ensure!(
-                !has_kernels,
-                "the offload section is empty, though the object registers kernels"
-            );
-        }
-
-        // An object need not have a `.comment` section, but bitcode always names its producer.
-        let producer = host.producer.or_else(|| images.iter().find_map(DeviceImage::producer));
-        Ok(Self {
-            images,
-            entries: host.entries,
-            producer,
-            is_old_hip: host.is_old_hip,
-            is_registration: host.is_registration,
-        })
-    }
-}
-
-impl DeviceImage {
-    fn producer(&self) -> Option<u32> {
-        Bitcode::parse(&self.bytes).ok()?.producer
     }
 }

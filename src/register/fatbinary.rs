@@ -12,6 +12,9 @@
 //! unregister: __XUnregisterFatBinary(handle);
 //! ```
 //!
+//! An object of HIP's old driver registers its own kernels afterwards. It gets aliases of the fat
+//! binary and of the handle, so that the program has one module, and one copy of each variable.
+//!
 //! The source is `wrapCudaBinary` and `wrapHIPBinary` in LLVM's `OffloadWrapper.cpp`, but CUDA's
 //! managed variables follow NVIDIA's `crt/host_runtime.h`.
 
@@ -19,6 +22,7 @@ use super::Host;
 use super::module::*;
 use crate::format::entry::{self, EntryField, EntryLayout};
 use crate::format::{bundle, nvidia};
+use crate::inputs::Convention;
 use crate::package::Package;
 use crate::target::OffloadKind;
 
@@ -77,9 +81,10 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
         Data::new(&runtime.handle, WRITABLE, [DataField::Null]),
     ];
 
-    let exit_handler = runtime.exit_handler();
+    let aliases = runtime.aliases(host);
+    let exit_handler = runtime.exit_handler(!aliases.is_empty());
     let functions = vec![runtime.constructor(&exit_handler.name), exit_handler];
-    Module { image, table: Some(table), data, functions }
+    Module { image, table: Some(table), data, functions, aliases }
 }
 
 /// Makes the calls into one runtime.
@@ -114,9 +119,29 @@ impl Runtime<'_> {
         Function { name: format!(".{kind}.fatbin_reg"), hook: Some(Hook::Constructor(EARLY)), body }
     }
 
-    fn exit_handler(&self) -> Function {
-        let name = format!(".{}.fatbin_unreg", self.kind);
-        Function::calling(&name, None, [self.call("UnregisterFatBinary", [])])
+    /// If objects share the handle, the first of their exit handlers unregisters and clears it.
+    fn exit_handler(&self, is_handle_shared: bool) -> Function {
+        let call = self.call("UnregisterFatBinary", []);
+        let statement = if is_handle_shared {
+            Statement::CallIfSet { variable: self.handle.clone(), call }
+        } else {
+            Statement::Call(call)
+        };
+        Function { name: format!(".{}.fatbin_unreg", self.kind), hook: None, body: vec![statement] }
+    }
+
+    /// The symbols that the program's objects expect of this runtime's registration.
+    fn aliases(&self, host: &Host) -> Vec<Alias> {
+        let mut aliases = Vec::new();
+        for convention in &host.conventions {
+            if let Convention::HipBundle { fatbin, handle } = convention
+                && self.kind == OffloadKind::Hip
+            {
+                aliases.push(Alias { name: fatbin.clone(), aliasee: IMAGE.into() });
+                aliases.push(Alias { name: handle.clone(), aliasee: self.handle.clone() });
+            }
+        }
+        aliases
     }
 
     /// A case for each kind of entry. A kernel is an entry without a size, whatever its flags.

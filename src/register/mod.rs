@@ -15,6 +15,7 @@ mod tests;
 use crate::exec::Executor;
 use crate::format::elf::ElfHeader;
 use crate::graph::{Plan, Reads, ToolRun};
+use crate::inputs::Convention;
 use crate::package::Package;
 use crate::target::{LlvmVersion, OffloadKind, Triple};
 use crate::toolchain::Llvm;
@@ -35,6 +36,8 @@ pub struct Host<'a> {
     /// The header of one of its objects, whose ABI ours must share.
     pub header: Option<ElfHeader>,
     pub llvm_version: LlvmVersion,
+    /// What its objects expect the registrations to define.
+    pub conventions: BTreeSet<&'a Convention>,
     pub is_relocatable: bool,
     /// Its linker can be asked to place the images out of the way of code.
     pub has_large_sections: bool,

@@ -5,6 +5,7 @@ use crate::format::entry::{EntryField, EntryLayout, EntryTable};
 use crate::format::offload;
 use crate::sys::rope::Rope;
 use crate::target::OffloadKind;
+use bstr::BString;
 
 /// The priority of a constructor that runs before the program's own, which may launch kernels.
 pub const EARLY: u16 = 101;
@@ -21,6 +22,14 @@ pub struct Module<'a> {
     pub table: Option<EntrySection>,
     pub data: Vec<Data>,
     pub functions: Vec<Function>,
+    pub aliases: Vec<Alias>,
+}
+
+/// A name by which the program's objects refer to the image, to data or to a function. It is the
+/// only kind of global symbol in a module. It is hidden, since each shared library may have it too.
+pub struct Alias {
+    pub name: BString,
+    pub aliasee: String,
 }
 
 /// The package: a fat binary, or offload binaries one after another.
@@ -82,6 +91,11 @@ pub enum Hook {
 
 pub enum Statement {
     Call(Call),
+    /// Makes the call unless `variable` holds a null pointer.
+    CallIfSet {
+        variable: String,
+        call: Call,
+    },
     /// For each entry, makes the call of the first case whose tests all hold.
     ForEachEntry(Vec<Case>),
 }

@@ -52,5 +52,6 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
             Function::calling(REGISTER, hook, [register, Call::at_exit(UNREGISTER)]),
             Function::calling(UNREGISTER, None, [unregister]),
         ],
+        aliases: Vec::new(),
     }
 }

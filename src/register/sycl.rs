@@ -52,6 +52,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
             Function::calling(REGISTER, Some(Hook::Constructor(PRIORITY)), [register]),
             Function::calling(UNREGISTER, Some(Hook::Destructor(PRIORITY)), [unregister]),
         ],
+        aliases: Vec::new(),
     }
 }
 

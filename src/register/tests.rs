@@ -19,6 +19,7 @@ fn host(triple: &Triple, llvm_major: u32) -> Host<'_> {
         triple,
         header: None,
         llvm_version,
+        conventions: [].into(),
         is_relocatable: false,
         has_large_sections: false,
         kinds_with_entries: [OffloadKind::Cuda, OffloadKind::Hip].into(),
@@ -33,7 +34,9 @@ fn constructor_calls(kind: OffloadKind, llvm_major: u32) -> Vec<String> {
     let mut callees = Vec::new();
     for statement in &functions[0].body {
         match statement {
-            Statement::Call(call) => callees.push(call.callee.clone()),
+            Statement::Call(call) | Statement::CallIfSet { call, .. } => {
+                callees.push(call.callee.clone());
+            }
             Statement::ForEachEntry(cases) => {
                 callees.extend(cases.iter().map(|case| case.call.callee.clone()));
             }

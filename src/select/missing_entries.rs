@@ -2,9 +2,8 @@
 //! lacks. Each gets one warning, however many objects register it and however many targets lack it.
 
 use super::{Group, LiveObjects};
-use crate::format::entry::OffloadEntry;
 use crate::format::symbols::demangle;
-use crate::inputs::{Inputs, ObjectId};
+use crate::inputs::{Inputs, ObjectId, Registered};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::report::list_all;
 use crate::target::OffloadKind;
@@ -47,8 +46,8 @@ impl<'a> MissingEntries<'a> {
     /// is taken to define what it registers.
     pub fn add_not_built(&mut self, group: &Group) {
         let objects = group.images.iter().map(|selected| &self.inputs.objects[selected.object]);
-        let entries = objects.flat_map(|object| object.entries());
-        self.add_undefined(group, &entries.map(|entry| &entry.name[..]).collect());
+        let entries = objects.flat_map(|object| object.registered());
+        self.add_undefined(group, &entries.map(|entry| entry.name).collect());
     }
 
     /// Adds the entries whose runtime gets no image from any of `groups`.
@@ -83,11 +82,8 @@ impl<'a> MissingEntries<'a> {
         // Several objects may instantiate one template.
         let mut seen = HashSet::default();
         for &object in self.live_objects.keys() {
-            for entry in self.inputs.objects[object].entries() {
-                if entry.is_registered()
-                    && entry.kind.is_some_and(|kind| is_missing(kind, &entry.name))
-                    && seen.insert(&entry.name)
-                {
+            for entry in self.inputs.objects[object].registered() {
+                if is_missing(entry.kind, entry.name) && seen.insert(entry.name) {
                     let missing = MissingEntry::new(entry, object, built.contains(&object));
                     self.targets.entry(missing).or_default().push(target.into());
                 }
@@ -97,8 +93,8 @@ impl<'a> MissingEntries<'a> {
 }
 
 impl<'a> MissingEntry<'a> {
-    fn new(entry: &'a OffloadEntry, object: ObjectId, was_built: bool) -> Self {
-        Self { object, name: &entry.name, is_kernel: entry.is_kernel(), was_built }
+    fn new(entry: Registered<'a>, object: ObjectId, was_built: bool) -> Self {
+        Self { object, name: entry.name, is_kernel: entry.is_kernel, was_built }
     }
 
     fn describe(&self, targets: &[String], inputs: &Inputs) -> String {

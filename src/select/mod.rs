@@ -23,7 +23,7 @@ pub use warnings::{expected_losses, warnings};
 
 use crate::format::entry::OffloadEntry;
 use crate::format::symbols::demangle;
-use crate::inputs::{DeviceImage, Inputs, ObjectId};
+use crate::inputs::{Convention, DeviceImage, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use crate::target::{Arch, LlvmVersion, OffloadKind, Target};
 use anyhow::Result;
@@ -116,6 +116,11 @@ impl<'a> Selection<'a> {
     /// The entries that the live objects register.
     pub fn entries<'i>(&self, inputs: &'i Inputs) -> impl Iterator<Item = &'i OffloadEntry> {
         self.live_objects.keys().flat_map(|&id| inputs.objects[id].entries())
+    }
+
+    /// The conventions that the registrations must satisfy.
+    pub fn conventions<'i>(&self, inputs: &'i Inputs) -> BTreeSet<&'i Convention> {
+        self.live_objects.keys().flat_map(|&id| inputs.objects[id].conventions()).collect()
     }
 
     /// Version 1, unless the inputs had a later one.

@@ -5,14 +5,12 @@ use super::{MissingEntries, Selection};
 use crate::format::elf::Dynamic;
 use crate::format::major_version;
 use crate::format::symbols::demangle;
-use crate::inputs::{InputStep, Inputs, Library, Object};
+use crate::inputs::{Inputs, Library, Object};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::file_name;
-use crate::sys::report::{list, list_all};
+use crate::sys::report::list_all;
 use crate::target::{Arch, LlvmVersion, OffloadKind, Target};
 use std::collections::BTreeSet;
-
-const MAX_OBJECTS_NAMED: usize = 3;
 
 /// The versions whose objects an older OpenMP runtime cannot use, the newest first. The kernel
 /// arguments changed in 23, and the offload entries in 20.
@@ -20,13 +18,11 @@ const OPENMP_ABI_CHANGES: [LlvmVersion; 2] = [LlvmVersion(23), LlvmVersion(20)];
 
 /// `requested` holds the architectures that the link asks for by name.
 pub fn warnings(selection: &Selection, inputs: &Inputs, requested: &[Arch]) -> Vec<Diagnostic> {
-    let live_objects: Vec<_> =
-        selection.live_objects.keys().map(|&id| &inputs.objects[id]).collect();
+    let live_objects = selection.live_objects.keys().map(|&id| &inputs.objects[id]);
 
     let mut messages = Vec::new();
-    messages.extend(old_hip_objects(&live_objects, inputs));
     messages.extend(absent_architectures(selection, inputs, requested));
-    messages.extend(live_objects.into_iter().filter_map(unregistrable_variable));
+    messages.extend(live_objects.filter_map(unregistrable_variable));
     messages.extend(old_openmp_runtime(selection, inputs));
 
     let mut missing = MissingEntries::new(inputs, &selection.live_objects);
@@ -45,38 +41,6 @@ pub fn expected_losses(selection: &Selection, inputs: &Inputs) -> Vec<Diagnostic
         missing.add_not_built(group);
     }
     missing.warnings()
-}
-
-fn old_hip_objects(live_objects: &[&Object], inputs: &Inputs) -> Option<String> {
-    let mut old_objects = Vec::new();
-    for object in live_objects {
-        if object.device.as_ref().is_some_and(|code| code.is_old_hip) {
-            old_objects.push(object);
-        }
-    }
-
-    // Where the old driver does the link, it has added an object with their fat binary.
-    if old_objects.is_empty() || defines_hip_fat_binary(inputs) {
-        return None;
-    }
-    Some(format!(
-        "{}: the device code is in the format of HIP's old driver (__CLANG_OFFLOAD_BUNDLE__ \
-         sections) and is not linked; compile with --offload-new-driver, or link with \
-         clang --hip-link -fgpu-rdc --no-offload-new-driver",
-        list(old_objects, MAX_OBJECTS_NAMED)
-    ))
-}
-
-fn defines_hip_fat_binary(inputs: &Inputs) -> bool {
-    for step in &inputs.steps {
-        let InputStep::Object(id) = step else { continue };
-        for symbol in inputs.objects[*id].symbols().unwrap_or_default() {
-            if symbol.binding.defines() && symbol.name.starts_with(b"__hip_fatbin") {
-                return true;
-            }
-        }
-    }
-    false
 }
 
 fn absent_architectures(

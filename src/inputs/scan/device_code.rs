@@ -2,7 +2,7 @@
 
 use crate::container::HostObject;
 use crate::format::host::hints_at_device_code;
-use crate::inputs::object::DeviceCode;
+use crate::inputs::DeviceCode;
 use crate::sys::blob::Blob;
 use anyhow::Result;
 

@@ -14,12 +14,29 @@ impl<'a, W: Write> IrWriter<'a, W> {
         for statement in &function.body {
             match statement {
                 Statement::Call(call) => self.write_call(call, "")?,
+                Statement::CallIfSet { variable, call } => {
+                    self.write_call_if_set(variable, call)?
+                }
                 Statement::ForEachEntry(cases) => self.write_loop(cases)?,
             }
         }
 
         self.instruction("ret void")?;
         writeln!(self.out, "}}")
+    }
+
+    fn write_call_if_set(&mut self, variable: &str, call: &'a Call) -> io::Result<()> {
+        let set = self.new_name("set");
+        let done = self.new_name("done");
+
+        let pointer = self.assign(format!("load ptr, ptr @{variable}"))?;
+        let is_set = self.assign(format!("icmp ne ptr {pointer}, null"))?;
+        self.branch(&is_set, &set, &done)?;
+
+        self.label(&set)?;
+        self.write_call(call, "")?;
+        self.jump(&done)?;
+        self.label(&done)
     }
 
     fn write_loop(&mut self, cases: &'a [Case]) -> io::Result<()> {

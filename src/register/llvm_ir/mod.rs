@@ -22,6 +22,14 @@ pub fn write(module: &Module, triple: &Triple, out: impl Write) -> io::Result<()
     for data in &module.data {
         writer.write_data(data)?;
     }
+    for alias in &module.aliases {
+        writeln!(
+            writer.out,
+            "@\"{}\" = hidden alias i8, ptr @{}",
+            Escaped(&alias.name),
+            alias.aliasee
+        )?;
+    }
     for function in &module.functions {
         writer.write_hook(function)?;
     }

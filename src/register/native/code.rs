@@ -116,6 +116,7 @@ pub fn compile<I: Isa>(function: &Function, module: &Module) -> Code {
     for statement in &function.body {
         match statement {
             Statement::Call(call) => make_call::<I>(&mut code, call),
+            Statement::CallIfSet { variable, call } => call_if_set::<I>(&mut code, variable, call),
             Statement::ForEachEntry(cases) => {
                 for_each_entry::<I>(&mut code, cases, module.entries().layout.stride);
             }
@@ -143,6 +144,16 @@ fn make_call<I: Isa>(code: &mut Code, call: &Call) {
     if let Some(variable) = &call.result {
         I::store_result(code, &Address::Symbol(variable.clone()));
     }
+}
+
+fn call_if_set<I: Isa>(code: &mut Code, variable: &str, call: &Call) {
+    load_variable::<I>(code, variable);
+    let to_call = I::jump(code, Condition::Differs(0));
+    let to_end = I::jump(code, Condition::Always);
+
+    land::<I>(code, [to_call]);
+    make_call::<I>(code, call);
+    land::<I>(code, [to_end]);
 }
 
 fn load_variable<I: Isa>(code: &mut Code, variable: &str) {

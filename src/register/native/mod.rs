@@ -6,7 +6,7 @@ mod unwind;
 mod x86_64;
 
 use super::module::{
-    Address, Data, DataField, EntrySection, Function, Hook, ImageSection, Module, READ_ONLY,
+    Address, Alias, Data, DataField, EntrySection, Function, Hook, ImageSection, Module, READ_ONLY,
     SIGNATURE, SOURCE_NAME,
 };
 use crate::format::elf_edit::Editor;
@@ -51,6 +51,9 @@ fn emit<I: Isa>(module: &Module) -> Result<Rope> {
         writer.add_data::<I>(data);
     }
     writer.add_functions::<I>()?;
+    for alias in &module.aliases {
+        writer.add_alias(alias);
+    }
     writer.add_notes::<I>();
     writer.add_relocations()?;
 
@@ -175,6 +178,21 @@ impl ElfWriter<'_> {
         let mut pointer = Code::default();
         pointer.push_pointer::<I>(Address::Symbol(function.name.clone()));
         self.append(section, pointer, DATA_ALIGNMENT);
+    }
+
+    fn add_alias(&mut self, alias: &Alias) {
+        let id = self.object.symbol_id(alias.aliasee.as_bytes()).expect("an aliasee is defined");
+        let Symbol { value, size, kind, section, .. } = *self.object.symbol(id);
+        self.object.add_symbol(Symbol {
+            name: alias.name.to_vec(),
+            value,
+            size,
+            kind,
+            scope: SymbolScope::Linkage,
+            weak: false,
+            section,
+            flags: SymbolFlags::None,
+        });
     }
 
     fn add_notes<I: Isa>(&mut self) {

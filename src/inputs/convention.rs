@@ -1,0 +1,65 @@
+//! What compiled code expects the link to define, so that its kernels get registered.
+//!
+//! A convention belongs to one compiled source file, since `ld -r` joins several in one object.
+//! This module detects conventions, and `register` satisfies them. The stages between ask only
+//! for [`Convention::expected_symbols`].
+
+use crate::target::OffloadKind;
+use bstr::BString;
+use foldhash::HashSet;
+
+const HIP_FATBIN: &[u8] = b"__hip_fatbin";
+const HIP_HANDLE: &[u8] = b"__hip_gpubin_handle";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Convention {
+    /// Clang's new driver. The link adds a constructor that walks the table of offload entries.
+    Entries,
+    /// HIP's old driver. The file has a constructor of its own, which registers its kernels with
+    /// the bundle at `fatbin`, under the runtime's handle in the variable `handle`.
+    HipBundle { fatbin: BString, handle: BString },
+    /// The file has only device functions for other files to call, and registers nothing.
+    Library,
+}
+
+impl Convention {
+    /// The convention of a file that HIP's old driver compiled, in an object that has
+    /// `host_symbols`. The names are those of `makeModuleCtorFunction` in clang's `CGCUDANV.cpp`.
+    pub fn of_old_hip(unit_id: &[u8], host_symbols: &HashSet<&[u8]>) -> Self {
+        // With -fuse-cuid=none the names have no suffix.
+        for suffix in [[b"_", unit_id].concat(), Vec::new()] {
+            let fatbin = [HIP_FATBIN, &suffix].concat();
+            if host_symbols.contains(&fatbin[..]) {
+                let handle = [HIP_HANDLE, &suffix].concat();
+                return Self::HipBundle { fatbin: fatbin.into(), handle: handle.into() };
+            }
+        }
+        Self::Library
+    }
+
+    /// The symbols that the file's host code refers to, and that the registration must define.
+    /// If an input defines the first of them, the file's device link has been done.
+    pub fn expected_symbols(&self) -> Vec<&[u8]> {
+        match self {
+            Self::Entries | Self::Library => Vec::new(),
+            Self::HipBundle { fatbin, handle } => vec![fatbin, handle],
+        }
+    }
+
+    /// The runtime that the file's own constructor calls, if it has one.
+    pub fn runtime(&self) -> Option<OffloadKind> {
+        match self {
+            Self::Entries | Self::Library => None,
+            Self::HipBundle { .. } => Some(OffloadKind::Hip),
+        }
+    }
+
+    /// The name in `--wrapper-explain`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Entries => "entries",
+            Self::HipBundle { .. } => "hip-bundle",
+            Self::Library => "library",
+        }
+    }
+}
