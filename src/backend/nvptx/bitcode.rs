@@ -1,13 +1,15 @@
 //! What the bitcode of a link says about the PTX that it will become.
 
 use crate::backend::DeviceLink;
-use crate::format::bitcode::Bitcode;
+use crate::format::bitcode::{Bitcode, has_debug_info};
 
 #[derive(Default)]
 pub struct BitcodeFacts {
     /// The PTX version to ask for. Without one, LLVM takes the oldest that has the GPU.
     pub ptx_version: Option<u32>,
     pub has_thin_module: bool,
+    /// The first input with debug information. The PTX is then marked as for debugging.
+    pub debug_origin: Option<String>,
 }
 
 impl BitcodeFacts {
@@ -20,6 +22,9 @@ impl BitcodeFacts {
                 facts.ptx_version = facts.ptx_version.max(module.ptx_version);
                 facts.has_thin_module |= module.is_thin;
                 has_module_for_gpu |= module.processor == processor;
+            }
+            if facts.debug_origin.is_none() && has_debug_info(&input.bytes).unwrap_or(false) {
+                facts.debug_origin = Some(input.origin.clone());
             }
         }
 

@@ -58,26 +58,18 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> Result
         args: SharedArgs::of(&link.linker_args.args),
         bitcode: BitcodeFacts::of(link),
     };
-    if link.flags.needs_clang() {
-        let image = steps.leave_to_clang(plan)?;
-        return Ok(PlannedImage { image, warnings: steps.unapplied_ptxas_args() });
-    }
-    if steps.needs_whole_wrapper() {
-        let image = steps.leave_to_wrapper(plan)?;
-        return Ok(PlannedImage { image, warnings: steps.unapplied_ptxas_args() });
-    }
 
-    let mut cubins = Vec::new();
-    if link.has_input(Magic::Bitcode) {
-        let ptx = steps.add_lto(plan)?;
-        cubins.push(steps.add_ptxas(plan, ptx)?);
-    }
-    for (input, &object) in link.inputs.iter().zip(&steps.objects) {
-        if input.format() != Magic::Bitcode {
-            cubins.push(object);
-        }
-    }
-    Ok(steps.add_nvlink(plan, cubins)?.into())
+    let mut warnings = Vec::from_iter(steps.unapplied_opt_level());
+    let image = if link.flags.needs_clang() {
+        warnings.extend(steps.unapplied_ptxas_args());
+        steps.leave_to_clang(plan)?
+    } else if steps.needs_whole_wrapper() {
+        warnings.extend(steps.unapplied_ptxas_args());
+        steps.leave_to_wrapper(plan)?
+    } else {
+        steps.add_each(plan)?
+    };
+    Ok(PlannedImage { image, warnings })
 }
 
 /// Adds the action that puts `cubins` into the one fat binary that the CUDA runtime registers.
@@ -121,6 +113,20 @@ fn add_objects(plan: &mut Plan, link: &DeviceLink) -> Vec<ArtifactId> {
 }
 
 impl Steps<'_> {
+    fn add_each(&self, plan: &mut Plan) -> Result<ArtifactId> {
+        let mut cubins = Vec::new();
+        if self.link.has_input(Magic::Bitcode) {
+            let ptx = self.add_lto(plan)?;
+            cubins.push(self.add_ptxas(plan, ptx)?);
+        }
+        for (input, &object) in self.link.inputs.iter().zip(&self.objects) {
+            if input.format() != Magic::Bitcode {
+                cubins.push(object);
+            }
+        }
+        self.add_nvlink(plan, cubins)
+    }
+
     /// The wrapper is also given the cubins, so that it keeps the functions that they call.
     fn add_lto(&self, plan: &mut Plan) -> Result<ArtifactId> {
         let mut wrapper = self.wrapper(self.args.lto.clone())?;
@@ -205,6 +211,9 @@ impl Steps<'_> {
         if link.embeds_bitcode() {
             linker_args.push(Arg::text("--lto-emit-llvm"));
         }
+        if self.bitcode.debug_origin.is_some() {
+            linker_args.push(Arg::text("-g"));
+        }
         if link.settings.save_temps {
             linker_args.push(Arg::text("--save-temps"));
         }
@@ -263,9 +272,24 @@ impl Steps<'_> {
     }
 
     /// NVIDIA's tools cannot debug optimised code, so the driver passes `-g` on only at `-O0`.
+    /// And ptxas refuses to optimise PTX with debug information, whatever the link's flags are.
     fn is_debug(&self) -> bool {
         let flags = &self.link.flags;
-        self.args.debug || (flags.debug && flags.opt_level.unwrap_or(0) == 0)
+        self.args.debug
+            || self.bitcode.debug_origin.is_some()
+            || (flags.debug && flags.opt_level.unwrap_or(0) == 0)
+    }
+
+    fn unapplied_opt_level(&self) -> Option<Diagnostic> {
+        let origin = self.bitcode.debug_origin.as_ref()?;
+        let level = self.link.flags.opt_level.filter(|&level| level > 0)?;
+        if self.args.debug || self.link.embeds_bitcode() {
+            return None;
+        }
+        Some(Diagnostic::warning(format!(
+            "-O{level} is not applied to ptxas for {}, because {origin} has debug information",
+            self.link.target
+        )))
     }
 
     fn is_verbose(&self) -> bool {

@@ -58,6 +58,12 @@ mod field {
 /// The code of the record that a metadata block starts with.
 const METADATA_STRINGS: u64 = 35;
 
+/// The code of a compile unit's record, and the position of its `emissionKind`.
+const METADATA_COMPILE_UNIT: u64 = 20;
+const EMISSION_KIND: usize = 8;
+/// `FullDebug` and `LineTablesOnly`. The other kinds make no DWARF sections.
+const KINDS_WITH_DWARF: [u64; 2] = [1, 2];
+
 /// The calling conventions of PTX, SPIR and AMDGPU kernels.
 const KERNEL_CONVENTIONS: [u64; 3] = [71, 76, 91];
 
@@ -237,6 +243,33 @@ pub fn without_lto_flags(bytes: &[u8]) -> Result<Vec<u8>> {
         }
     }
     Ok(copy)
+}
+
+/// Whether the code generator will write DWARF sections for any compile unit of the file.
+pub fn has_debug_info(bytes: &[u8]) -> Result<bool> {
+    for mut module in Bitcode::parse(bytes)?.modules {
+        let info = &mut BlockInfo::default();
+        while let Some(item) = module.next(info)? {
+            if let BlockItem::Block(block) = item
+                && block.id == block::METADATA
+                && has_unit_with_dwarf(block, info)?
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+fn has_unit_with_dwarf(mut metadata: Block, info: &mut BlockInfo) -> Result<bool> {
+    while let Some(record) = metadata.next_record(info)? {
+        if record.code == METADATA_COMPILE_UNIT
+            && KINDS_WITH_DWARF.contains(&record.field(EMISSION_KIND))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn module_metadata_strings(mut module: Block<'_>) -> Result<Vec<&[u8]>> {
