@@ -113,6 +113,7 @@ fn link_offload(
     if host.may_need_second_attempt(inputs) {
         // Ask the linker now if the output could not correct us later.
         if host.writes_only_once(inputs)
+            || host.may_hide_undefined_symbols(inputs)
             || select::has_untraceable_member(inputs, &attempt.live_objects, scheduler)
         {
             trace.stage("ask the linker", || attempt.ask_first(host, inputs, runner));
@@ -257,6 +258,9 @@ fn run_stages(
     }
     let linked = trace.stage("host link", || link_host(host, command, runner, transcript));
     if let Err(error) = linked.and_then(|()| inputs.check_unchanged()) {
+        if transcript.is_held() {
+            executor.remember(&execution);
+        }
         return Ok(Ending::HostFailure(error));
     }
     if !host.has_written_output() {

@@ -1,7 +1,8 @@
 //! Compares the output's entry table with what was linked for the device.
 //!
 //! The table lists each kernel and variable that the program will register. So it shows the effect
-//! of every rule of every linker, including the rules that we do not know.
+//! of every rule of every linker, including the rules that we do not know. A file of another
+//! convention has no entries. It shows by the symbols that it expects, which stay undefined.
 
 use crate::args::CommandLine;
 use crate::container::HostObject;
@@ -11,7 +12,7 @@ use crate::format::linked_entries::{self, LinkedTable};
 use crate::format::symbols;
 use crate::inputs::{Inputs, Object, ObjectId};
 use crate::package::LinkedImage;
-use crate::select::{LiveObjects, Reason};
+use crate::select::{self, LiveObjects, Reason};
 use crate::sys::blob::Blob;
 use crate::target::OffloadKind;
 use foldhash::{HashMap, HashSet};
@@ -29,6 +30,8 @@ pub struct TableCheck {
     pub unexpected: Vec<Name>,
     /// The entries of live objects that the table lacks.
     pub absent: BTreeMap<ObjectId, Vec<OffloadEntry>>,
+    /// The members that are in the output, although no registration satisfies them.
+    pub unsatisfied: Vec<ObjectId>,
     /// Two kernels that have one address, if any do.
     pub folded: Option<[Name; 2]>,
     /// The tables that lie in several sections, and in how many.
@@ -53,32 +56,40 @@ impl TableCheck {
 
         let kinds = images.iter().flat_map(|image| image.planned.kinds.iter().copied()).collect();
         let expected = Expected { inputs, live_objects, kinds, images };
+        let check = Self::of_entries(&output, line, &expected).unwrap_or(blind);
+        Self { unsatisfied: unsatisfied_members(&output, inputs, live_objects), ..check }
+    }
 
+    /// `None` if `output` does not show its entries.
+    fn of_entries(output: &Blob, line: &CommandLine, expected: &Expected) -> Option<Self> {
         // An object's entries have no addresses yet, but they still have their symbols.
-        if ElfHeader::parse(&output).is_ok_and(|header| header.is_relocatable()) {
-            let Ok(object) = HostObject::parse(&output) else { return blind };
+        if ElfHeader::parse(output).is_ok_and(|header| header.is_relocatable()) {
+            let object = HostObject::parse(output).ok()?;
             if object.entries.iter().any(|entry| entry.name.is_empty()) {
-                return blind;
+                return None;
             }
             let entries = object.entries.iter().filter(|entry| entry.is_registered());
-            return expected.compare(&entries.map(|entry| &entry.name[..]).collect());
+            return Some(expected.compare(&entries.map(|entry| &entry.name[..]).collect()));
         }
 
-        let Some(tables) = linked_entries::read(&output) else { return blind };
+        let tables = linked_entries::read(output)?;
         if expected.misses_a_table(&tables, line) {
-            return blind;
+            return None;
         }
 
         let entries = tables.iter().flat_map(|table| &table.entries);
         let mut check = expected.compare(&entries.map(|entry| entry.name).collect());
         check.folded = folded_kernels(&tables);
         check.split = split_tables(&tables);
-        check
+        Some(check)
     }
 
     /// Whether the linker may have used other objects than the predicted ones.
     pub fn doubts_members(&self) -> bool {
-        self.is_blind || !self.unexpected.is_empty() || !self.absent.is_empty()
+        self.is_blind
+            || !self.unexpected.is_empty()
+            || !self.unsatisfied.is_empty()
+            || !self.absent.is_empty()
     }
 
     /// Finds the objects that the unexpected entries come from.
@@ -197,6 +208,29 @@ impl Expected<'_> {
         let left_out = objects.filter(|(id, _)| !self.live_objects.contains_key(id));
         left_out.flat_map(|(_, object)| object.entries())
     }
+}
+
+/// An undefined symbol fails the link of a program, but a shared library or an object may keep it.
+fn unsatisfied_members(
+    output: &[u8],
+    inputs: &Inputs,
+    live_objects: &LiveObjects,
+) -> Vec<ObjectId> {
+    let mut members = select::left_out_with_expectations(inputs, live_objects);
+    if members.is_empty() {
+        return members;
+    }
+
+    let mut undefined = HashSet::default();
+    for symbol in symbols::read(output).ok().flatten().unwrap_or_default() {
+        if !symbol.binding.defines() {
+            undefined.insert(symbol.name);
+        }
+    }
+    members.retain(|&id| {
+        inputs.objects[id].expected_symbols().iter().any(|name| undefined.contains(name))
+    });
+    members
 }
 
 /// A runtime knows a kernel by a host address, which for CUDA is that of a function that launches

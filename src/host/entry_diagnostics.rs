@@ -25,6 +25,15 @@ impl HostLink<'_> {
         let output = self.line.output().display();
         let mut diagnostics = self.unexpected_entries(check, inputs, runner);
 
+        for &id in check.unsatisfied.iter().take(MAX_OBJECTS) {
+            let message = format!(
+                "{output} has the host code of {}, whose device code is not linked, and the link \
+                 cannot be repeated; pass --wrapper-archives=all",
+                inputs.objects[id]
+            );
+            diagnostics.push(Diagnostic::new(Severity::Error, message));
+        }
+
         let members = inputs.lazy_device_objects();
         let is_used = |id: &ObjectId| answer.get(id).copied().unwrap_or(!members.contains(id));
         for (id, entries) in check.absent.iter().filter(|(id, _)| is_used(id)).take(MAX_OBJECTS) {

@@ -126,7 +126,7 @@ impl HostLink<'_> {
             return None;
         }
 
-        let mut command = self.trial_command(inputs, runner.scratch);
+        let mut command = self.trial_command(inputs, runner.scratch).ok()?;
         command.args(options);
         command.is_untranslated = true;
 

@@ -132,7 +132,7 @@ impl<'a> HostLink<'a> {
     /// Lets the linker report an input that we could not read. That is then the real cause of
     /// a failed device link, and the user should see it alone.
     pub fn diagnose(&self, inputs: &Inputs, runner: Runner) -> Result<()> {
-        runner.run(&self.trial_command(inputs, runner.scratch))
+        runner.run(&self.trial_command(inputs, runner.scratch)?)
     }
 
     /// Whether the registration may mark its images as large sections.

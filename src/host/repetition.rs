@@ -3,10 +3,12 @@
 use super::{HostLink, bare_offload_binaries};
 use crate::args::Syntax;
 use crate::inputs::Inputs;
+use crate::register::write_placeholders;
 use crate::sys::command::Command;
 use crate::sys::scratch::Scratch;
 use crate::sys::{joined, path_from};
 use crate::toolchain::Flavor;
+use anyhow::Result;
 use bstr::ByteSlice;
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
@@ -23,6 +25,14 @@ impl HostLink<'_> {
     /// Whether writing the output is an act that cannot be taken back.
     pub fn writes_only_once(&self, inputs: &Inputs) -> bool {
         self.writes_a_stream() || inputs.include_output()
+    }
+
+    /// Whether a member could be linked without what its convention expects, and neither the
+    /// linker's status nor the output show it.
+    pub fn may_hide_undefined_symbols(&self, inputs: &Inputs) -> bool {
+        let is_lenient =
+            self.has_option_with("unresolved-symbols") || self.has_option_with("noinhibit-exec");
+        is_lenient && inputs.objects.iter().any(|object| !object.expected_symbols().is_empty())
     }
 
     pub fn can_run_again(&self, inputs: &Inputs) -> bool {
@@ -47,15 +57,16 @@ impl HostLink<'_> {
         }
     }
 
-    /// The link without registrations. It writes into the scratch directory alone, since of two
-    /// options that name one kind of file, the last counts.
-    pub(super) fn trial_command(&self, inputs: &Inputs, scratch: &Scratch) -> Command {
-        let mut command = self.command(&[], &bare_offload_binaries(inputs));
+    /// The link with placeholders for the registrations. It writes into the scratch directory
+    /// alone, since of two options that name one kind of file, the last counts.
+    pub(super) fn trial_command(&self, inputs: &Inputs, scratch: &Scratch) -> Result<Command> {
+        let placeholders = write_placeholders(inputs, scratch)?;
+        let mut command = self.command(placeholders.as_slice(), &bare_offload_binaries(inputs));
         if self.line.syntax == Syntax::Coff {
             command.arg(joined("-out:", scratch.file("trial")));
             command.arg(joined("-implib:", scratch.file("trial.lib")));
             command.arg(joined("-pdb:", scratch.file("trial.pdb")));
-            return command;
+            return Ok(command);
         }
 
         command.arg("-o");
@@ -66,7 +77,7 @@ impl HostLink<'_> {
         if self.line.dependency_file.is_some() {
             command.arg(joined("--dependency-file=", scratch.file("trial.d")));
         }
-        command
+        Ok(command)
     }
 
     pub(super) fn writes_a_stream(&self) -> bool {

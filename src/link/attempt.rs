@@ -4,7 +4,7 @@ use super::transcript::Transcript;
 use crate::format::symbols::demangle;
 use crate::host::{HostLink, TableCheck};
 use crate::inputs::Inputs;
-use crate::select::{self, LinkerAnswer, LiveObjects};
+use crate::select::{self, LinkerAnswer, LiveObjects, Reason};
 use crate::sys::diagnostic::{Diagnostic, Severity};
 use crate::sys::report::list;
 use crate::sys::runner::Runner;
@@ -68,6 +68,8 @@ impl Attempt {
         let check = match ending {
             Ending::Linked(check) => Some(check),
             Ending::DeviceFailure(_) if self.transcript.is_held() => None,
+            // The linker may have extracted a member for which no symbols were defined.
+            Ending::HostFailure(_) if self.may_miss_symbols(inputs) => None,
             _ => return None,
         };
         let live_objects = self.true_live_objects(check, host, inputs, runner);
@@ -97,6 +99,11 @@ impl Attempt {
         })
     }
 
+    /// Whether a member that the prediction missed would fail the host link.
+    fn may_miss_symbols(&self, inputs: &Inputs) -> bool {
+        !select::left_out_with_expectations(inputs, &self.live_objects).is_empty()
+    }
+
     /// Asks the linker only if `check` gives a reason to, or if there is no output to check.
     fn true_live_objects(
         &mut self,
@@ -114,14 +121,18 @@ impl Attempt {
             return self.live_objects.clone();
         }
 
-        // After a failed device link, more members could not help.
+        // After a failure, only the members that the linker names are worth another attempt.
         let registered = match check {
             Some(check) if check.is_blind => None,
             Some(check) => Some(&check.registered[..]),
             None => Some(&[][..]),
         };
         let answer = self.answer.get_or_insert_with(|| host.ask_for_members(inputs, runner));
-        select::correct(&self.live_objects, inputs, answer, registered)
+        let mut live_objects = select::correct(&self.live_objects, inputs, answer, registered);
+        for &id in check.iter().flat_map(|check| &check.unsatisfied) {
+            live_objects.entry(id).or_insert(Reason::Extracted);
+        }
+        live_objects
     }
 }
 

@@ -8,9 +8,12 @@ mod llvm_ir;
 mod module;
 mod native;
 mod openmp;
+mod placeholders;
 mod sycl;
 #[cfg(test)]
 mod tests;
+
+pub use placeholders::write_placeholders;
 
 use crate::exec::Executor;
 use crate::format::elf::ElfHeader;

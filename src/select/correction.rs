@@ -53,10 +53,40 @@ pub fn correct(
     live_objects
 }
 
-/// Whether a wrong prediction could change the device code and leave no trace in the entry table.
-/// That takes a member without entries, which overrides a weak symbol in other device code. Any
-/// other such member is linked just when device code needs it, whatever the host does.
+/// The members that are not live, and that would need symbols from a registration if they were.
+pub fn left_out_with_expectations(inputs: &Inputs, live_objects: &LiveObjects) -> Vec<ObjectId> {
+    let mut members = Vec::new();
+    for id in inputs.lazy_device_objects() {
+        if !live_objects.contains_key(&id) && !inputs.objects[id].expected_symbols().is_empty() {
+            members.push(id);
+        }
+    }
+    members
+}
+
+/// Whether a wrong prediction could change the device code and leave no trace in the output.
 pub fn has_untraceable_member(
+    inputs: &Inputs,
+    live_objects: &LiveObjects,
+    scheduler: &Scheduler,
+) -> bool {
+    has_member_satisfied_by_chance(inputs, live_objects)
+        || has_overriding_member(inputs, live_objects, scheduler)
+}
+
+/// Whether a member that is left out expects just the symbols that a live object does. All HIP
+/// objects of clang 17 and older expect the same.
+fn has_member_satisfied_by_chance(inputs: &Inputs, live_objects: &LiveObjects) -> bool {
+    let expected_by = |id: &ObjectId| inputs.objects[*id].expected_symbols();
+    let defined: HashSet<&[u8]> = live_objects.keys().flat_map(expected_by).collect();
+
+    let members = left_out_with_expectations(inputs, live_objects);
+    members.iter().flat_map(expected_by).any(|name| defined.contains(name))
+}
+
+/// Whether a member without entries overrides a weak symbol in other device code. Any other such
+/// member is linked just when device code needs it, whatever the host does.
+fn has_overriding_member(
     inputs: &Inputs,
     live_objects: &LiveObjects,
     scheduler: &Scheduler,
