@@ -102,6 +102,7 @@ features = {
     "conda-clang": tools / "clang-23/.complete",
     "cuda": tools / "cuda/.complete",
     "flang": "flang",
+    "intel-wheels": tools / "intel-wheels/.complete",
     "mold": "ld.mold",
     "pocl": tools / "pocl/.complete",
     "qemu": "qemu-aarch64",

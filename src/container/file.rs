@@ -4,10 +4,13 @@ use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, Position};
 use super::{ContainerError, Data, Result, fat_binary, host};
 use crate::format::archive::{self, Place};
 use crate::format::bitcode::Bitcode;
-use crate::format::{Magic, amdgpu, elf, identify, spirv};
+use crate::format::host::hints_at_fat_binary;
+use crate::format::nvidia::{self, EntryKind, ptx};
+use crate::format::{Magic, amdgpu, elf, identify, kpack, spirv};
 use crate::target::{Family, Triple};
 use bstr::BString;
 use object::elf::{EM_AMDGPU, EM_CUDA};
+use object::{Object, ObjectSection};
 
 pub const MAX_ARCHIVE_NESTING: usize = 16;
 pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
@@ -49,7 +52,17 @@ fn parse_at_depth(file: Data<'_>, depth: usize) -> Result<Node<'_>> {
             let module = spirv::strip_size_prefix(bytes)?;
             Ok(Node::image(label, file.part(module)))
         }
-        Magic::ThinArchive | Magic::Unknown => Ok(Node::other(file)),
+        Magic::Unknown if bytes.starts_with(kpack::MAGIC) => {
+            Err(ContainerError::Unread("this is a kpack file, which offlink cannot read".into()))
+        }
+        Magic::ThinArchive | Magic::Unknown => match ptx::arch(bytes) {
+            Some(arch) => {
+                let mut label = ImageLabel::new(NO_LANGUAGE, nvidia::TRIPLE, arch);
+                label.nvidia_kind = Some(EntryKind::Ptx);
+                Ok(Node::image(label, file.part(ptx::text(bytes))))
+            }
+            None => Ok(Node::other(file)),
+        },
     }
 }
 
@@ -79,7 +92,27 @@ fn parse_object(file: Data<'_>) -> Result<Node<'_>> {
 
     let children =
         if is_for_gpu { vec![bare_image(&file)?] } else { host::parse_sections(&object, &file)? };
+    if children.iter().all(|section| section.data.size() == 0) {
+        check_for_unread_code(&object, bytes)?;
+    }
     Ok(Node::new(NodeKind::Object, file, children))
+}
+
+/// Fails if a file in whose sections we found no device code has some all the same.
+fn check_for_unread_code(object: &object::File, bytes: &[u8]) -> Result<()> {
+    // In a file of debug symbols, the reference is as empty as the fat binaries are.
+    if let Some(section) = object.section_by_name(kpack::REFERENCE_SECTION)
+        && let reference @ [_, ..] = section.data()?
+    {
+        let paths = kpack::search_paths(reference)?.join(", ");
+        return Err(ContainerError::Unread(format!("its device code is in kpack files: {paths}")));
+    }
+
+    if object.sections().next().is_none() && hints_at_fat_binary(bytes) {
+        let why = "it has device code, but no section headers by which to find that";
+        return Err(ContainerError::Unread(why.into()));
+    }
+    Ok(())
 }
 
 fn parse_bitcode(file: Data<'_>) -> Result<Node<'_>> {

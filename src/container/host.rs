@@ -7,16 +7,17 @@
 //! .llvm.offloading.relocatable  the same, in the output of a link with -r
 //! .hip_fatbin                   HIP bundles
 //! .nv_fatbin, __nv_relfatbin    NVIDIA fatbinaries; the latter are for separate compilation
-//! __CLANG_OFFLOAD_BUNDLE__ID    one image, from HIP's old driver
+//! __CLANG_OFFLOAD_BUNDLE__ID    one image, from HIP's old driver; if allocated, all the images
+//!                               for one target, from Intel's DPC++
 //! __openmp_offload_spirv_N      one module of Intel's container
 //! ```
 //!
 //! Host bitcode has variables that are placed in these sections.
 
-use super::node::{ImageLabel, Node, Position};
+use super::node::{ImageLabel, Node, NodeKind, Position};
 use super::{Data, Result, fat_binary};
 use crate::format::bitcode::Bitcode;
-use crate::format::{bundle, intel, nvidia, offload};
+use crate::format::{Magic, bundle, dpcpp, intel, nvidia, offload};
 use bstr::ByteSlice;
 use object::{BinaryFormat, Object, ObjectSection, SectionFlags};
 
@@ -41,6 +42,7 @@ pub(super) enum SectionRole {
     FatBinaries,
     OldHipImage,
     IntelModule,
+    DpcppImages,
 }
 
 impl SectionRole {
@@ -66,6 +68,8 @@ impl SectionRole {
             Some(Self::Registration)
         } else if has_offload_type || is_fat_binary_section(name, format) {
             Some(Self::FatBinaries)
+        } else if is_loaded && is_dpcpp_section(name, format) {
+            Some(Self::DpcppImages)
         } else if name.starts_with(bundle::MAGIC) {
             Some(Self::OldHipImage)
         } else if name.starts_with(intel::IMAGE_SECTION_PREFIX) {
@@ -80,6 +84,13 @@ fn is_fat_binary_section(name: &[u8], format: BinaryFormat) -> bool {
     let may_be_cut = format == BinaryFormat::Pe && name.len() == PE_NAME_LENGTH;
     let mut known_names = FAT_BINARY_SECTIONS.iter().map(|known| known.as_bytes());
     known_names.any(|known| name == known || may_be_cut && known.starts_with(name))
+}
+
+fn is_dpcpp_section(name: &[u8], format: BinaryFormat) -> bool {
+    if format == BinaryFormat::Pe && name == &bundle::MAGIC[..PE_NAME_LENGTH] {
+        return true;
+    }
+    name.strip_prefix(bundle::MAGIC).is_some_and(|id| id.starts_with(b"sycl-"))
 }
 
 /// The nodes for those sections of `object` that hold device code. `file` holds its bytes.
@@ -105,10 +116,33 @@ pub(super) fn parse_sections<'a>(object: &object::File, file: &Data<'a>) -> Resu
             SectionRole::IntelModule => {
                 Node::image(ImageLabel::new("openmp", "spirv64-intel", ""), data)
             }
+            SectionRole::DpcppImages => parse_dpcpp_images(object, &section, data)?,
         };
         nodes.push(node.at(Position::Section { index: section.index().0 }));
     }
     Ok(nodes)
+}
+
+fn parse_dpcpp_images<'a, 'file>(
+    object: &object::File<'file>,
+    section: &object::Section<'file, '_>,
+    data: Data<'a>,
+) -> Result<Node<'a>> {
+    // A name that a Windows linker has cut no longer tells the target.
+    let name = section.name_bytes()?;
+    let id = name.strip_prefix(bundle::MAGIC).unwrap_or(b"sycl-spir64").to_str_lossy();
+
+    let mut children = Vec::new();
+    for image in dpcpp::images(object, section)? {
+        let stored = data.part(image.stored);
+        let is_fat = matches!(Magic::of(image.stored), Magic::Bundle | Magic::NvidiaFatbinary);
+        children.push(match image.compressed {
+            Some(compressed) => fat_binary::bundled_image(&id, stored.expanded(compressed, false)),
+            None if is_fat => fat_binary::parse_fat_binaries(stored)?,
+            None => fat_binary::bundled_image(&id, stored),
+        });
+    }
+    Ok(Node::new(NodeKind::DpcppImages, data, children))
 }
 
 /// The nodes for those variables of host bitcode that hold device code. Bitcode does not store

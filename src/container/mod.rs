@@ -51,6 +51,9 @@ pub enum ContainerError {
     /// The bytes may be sound, but cannot be read or rewritten.
     #[error("{0}")]
     Unsupported(String),
+    /// The file has device code, but not in a form or a place that we can read.
+    #[error("{0}")]
+    Unread(String),
     /// The caller's spool failed.
     #[error(transparent)]
     Spool(#[from] std::io::Error),
@@ -65,6 +68,7 @@ impl ContainerError {
         match self {
             Self::Malformed(text) => Self::Malformed(format!("member {name}: {text}")),
             Self::Unsupported(text) => Self::Unsupported(format!("member {name}: {text}")),
+            Self::Unread(text) => Self::Unread(format!("member {name}: {text}")),
             Self::Spool(_) => self,
         }
     }

@@ -33,6 +33,8 @@ pub(super) enum NodeKind<'a> {
     Bundle,
     CompressedBundle(Arc<CompressedBundle<'a>>),
     NvidiaFatbinary,
+    /// The images of Intel's DPC++ for one target, one after another. A descriptor points at each.
+    DpcppImages,
     /// Intel's wrapper around SPIR-V modules, which stands where an image would.
     IntelContainer(ImageLabel),
     Image(ImageLabel),

@@ -126,7 +126,9 @@ impl HostObject {
                     let id = name[bundle::MAGIC.len()..].to_str_lossy();
                     found.add_bundled(&id, file.share(section.data()?));
                 }
-                Some(SectionRole::FatBinaries | SectionRole::IntelModule) => {}
+                Some(
+                    SectionRole::FatBinaries | SectionRole::IntelModule | SectionRole::DpcppImages,
+                ) => {}
                 None if name == b".comment" => found.producer = host::producer(section.data()?),
                 None => {
                     if let Some(table) = EntryTable::for_section(name) {

@@ -70,7 +70,9 @@ impl Error {
     fn from_container(error: ContainerError) -> Self {
         match error {
             ContainerError::Malformed(text) => Self::Malformed(text),
-            ContainerError::Unsupported(text) => Self::Unsupported(text),
+            ContainerError::Unsupported(text) | ContainerError::Unread(text) => {
+                Self::Unsupported(text)
+            }
             ContainerError::Spool(error) => Self::Io(error),
         }
     }
@@ -80,11 +82,12 @@ impl Error {
 ///
 /// `bytes` may be an object file, host bitcode, an archive, a program or a shared library, or
 /// bare: offload binaries, a HIP bundle (compressed or not), an NVIDIA fatbinary, an Intel
-/// container, a code object, or SPIR-V with or without HIPRTC's size prefix. A host file
+/// container, a code object, PTX, or SPIR-V with or without HIPRTC's size prefix. A host file
 /// without device code gives an empty list. Only headers are read, and nothing is copied
 /// except out of host bitcode.
 ///
-/// A thin archive is [`Error::Unsupported`], because its members are other files. Read those.
+/// A thin archive is [`Error::Unsupported`], because its members are other files. Read those. So
+/// is a library whose code ROCm has moved to kpack files.
 pub fn read(bytes: &[u8]) -> Result<Vec<Image<'_>>> {
     let root = container::parse(Data::Borrowed(bytes)).map_err(Error::from_container)?;
     Ok(root.images().into_iter().map(Image).collect())

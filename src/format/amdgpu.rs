@@ -7,7 +7,8 @@
 //!
 //! The source is "Code Object Metadata" in LLVM's `AMDGPUUsage.rst`.
 
-use super::{Error, Result};
+use super::Result;
+use super::message_pack::{self, get, number, text};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, elf};
 use rmpv::ValueRef;
@@ -18,7 +19,6 @@ pub const SPIRV_ARCH: &str = "amdgcnspirv";
 
 const NOTE_OWNER: &[u8] = b"AMDGPU";
 const NT_AMDGPU_METADATA: elf::NoteType = elf::NoteType(32);
-const MAX_DEPTH: usize = 32;
 
 #[derive(Default)]
 pub struct Metadata {
@@ -57,9 +57,8 @@ impl Metadata {
         Ok(metadata)
     }
 
-    fn add_note(&mut self, mut note: &[u8]) -> Result<()> {
-        let root = rmpv::decode::read_value_ref_with_max_depth(&mut note, MAX_DEPTH)
-            .map_err(|error| Error(format!("the code object's metadata is damaged: {error}")))?;
+    fn add_note(&mut self, note: &[u8]) -> Result<()> {
+        let root = message_pack::parse(note, "the code object's metadata")?;
 
         if let Some(target) = text(&root, "amdhsa.target")
             && let Some((_triple, number)) = target.split_once("-gfx")
@@ -85,19 +84,4 @@ impl KernelMetadata {
             scratch: number(map, ".private_segment_fixed_size"),
         }
     }
-}
-
-fn get<'v, 'a>(map: &'v ValueRef<'a>, key: &str) -> Option<&'v ValueRef<'a>> {
-    let ValueRef::Map(pairs) = map else { return None };
-    let (_, value) = pairs.iter().find(|(name, _)| *name == ValueRef::from(key))?;
-    Some(value)
-}
-
-fn text<'v>(map: &'v ValueRef, key: &str) -> Option<&'v str> {
-    let ValueRef::String(text) = get(map, key)? else { return None };
-    text.as_str()
-}
-
-fn number(map: &ValueRef, key: &str) -> u64 {
-    get(map, key).and_then(ValueRef::as_u64).unwrap_or(0)
 }

@@ -3,6 +3,8 @@
 use super::{Error, Result, malformed};
 use std::io::Read;
 
+pub const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
 /// The most that an LZ4 block can hold, and far more than any compiler writes for one GPU.
 const MAX_UNCOMPRESSED_SIZE: u64 = 2 << 30;
 /// No byte of an LZ4 block stands for more bytes than this.

@@ -1,7 +1,7 @@
 //! What a host object says besides its images: its offload entries, and which LLVM compiled it.
 
 use super::entry::{EntryTable, OffloadEntry, is_entry_symbol};
-use super::{Result, bitcode, major_version, offload};
+use super::{Result, bitcode, bundle, major_version, nvidia, offload};
 use bstr::ByteSlice;
 use object::{Object, ObjectSection, ObjectSymbol, SectionIndex};
 
@@ -69,6 +69,17 @@ pub fn producer(comment: &[u8]) -> Option<u32> {
 pub fn producer_of_object(bytes: &[u8]) -> Option<u32> {
     let file = object::File::parse(bytes).ok()?;
     producer(file.section_by_name(".comment")?.data().ok()?)
+}
+
+/// Whether bytes hold the start of a fat binary that is ready for a runtime.
+pub fn hints_at_fat_binary(bytes: &[u8]) -> bool {
+    // Tools that read bundles have the bare magic number too, so it must be followed by a count.
+    let is_table = |start: usize| {
+        bundle::Table::parse(&bytes[start..]).is_ok_and(|table| !table.entries.is_empty())
+    };
+    let marks = [nvidia::HEADER_START, b"CCOB\x02\0\x01\0", b"CCOB\x03\0\x01\0"];
+    marks.iter().any(|mark| bytes.contains_str(mark))
+        || bytes.find_iter(bundle::MAGIC).any(is_table)
 }
 
 /// Whether bytes that cannot be parsed look as if they held device code.

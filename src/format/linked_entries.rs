@@ -190,7 +190,7 @@ impl<'a> Memory<'a> {
 }
 
 /// `None` if the value is in the file already, or comes from another file.
-fn relocated_value(file: &object::File, relocation: &Relocation) -> Option<u64> {
+pub(super) fn relocated_value(file: &object::File, relocation: &Relocation) -> Option<u64> {
     let RelocationTarget::Symbol(index) = relocation.target() else {
         return (!relocation.has_implicit_addend()).then_some(relocation.addend() as u64);
     };

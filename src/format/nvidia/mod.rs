@@ -7,6 +7,8 @@ pub mod ptx;
 pub use fatbinary::{ALIGNMENT, EntryKind, FatbinEntry, Fatbinary, file_header, parse};
 
 pub const MAGIC: &[u8] = &[0x50, 0xED, 0x55, 0xBA];
+/// The magic number, and the only version and header size that have been seen.
+pub const HEADER_START: &[u8] = &[0x50, 0xED, 0x55, 0xBA, 1, 0, 16, 0];
 pub const SECTION: &str = ".nv_fatbin";
 /// Holds the fatbinaries of separate compilation, which wait for nvlink.
 pub const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
