@@ -59,4 +59,6 @@ pub mod fuzzing;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use fatbin::{Bundle, Error, Format, Image, Kernel, Resources, Tools, read, size_prefixed};
+pub use fatbin::{
+    Bundle, Error, Format, Image, Kernel, NvidiaResources, Resources, Tools, read, size_prefixed,
+};

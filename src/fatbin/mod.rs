@@ -9,7 +9,7 @@ mod tools;
 pub use bundle::Bundle;
 pub use image::Image;
 pub use image_format::Format;
-pub use kernels::{Kernel, Resources};
+pub use kernels::{Kernel, NvidiaResources, Resources};
 pub use tools::Tools;
 pub(crate) use {bundle::names, tools::relocatable_arch};
 

@@ -5,12 +5,14 @@
 //! instructions: a word with the length in words (high half) and the opcode, then operands
 //! OpEntryPoint (15)  model, function, name...
 //! OpFunction (54)    type, result...
+//! OpFunctionEnd (56)
+//! OpFunctionCall (57) type, result, function...
 //! OpDecorate (71)    target, LinkageAttributes (41), name..., 0 export | 1 import | 2 once
 //! ```
 
 use super::symbol::{Binding, Symbol};
 use super::{Cursor, Result, c_string, malformed, slice};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 pub const MAGIC: &[u8] = &0x0723_0203_u32.to_le_bytes();
 
@@ -19,13 +21,14 @@ const HEADER_SIZE: u64 = 5 * WORD_SIZE;
 
 const OP_ENTRY_POINT: u16 = 15;
 const OP_FUNCTION: u16 = 54;
+const OP_FUNCTION_END: u16 = 56;
+const OP_FUNCTION_CALL: u16 = 57;
 const OP_DECORATE: u16 = 71;
 const DECORATION_LINKAGE_ATTRIBUTES: u32 = 41;
 const LINKAGE_EXPORT: u32 = 0;
 const LINKAGE_IMPORT: u32 = 1;
 
 pub struct SpirvModule<'a> {
-    pub kernels: Vec<&'a [u8]>,
     /// Kernels, exports and imports.
     pub symbols: Vec<Symbol<'a>>,
 }
@@ -39,22 +42,14 @@ struct Linkage<'a> {
 
 impl<'a> SpirvModule<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let mut module = Cursor::new(bytes, "the SPIR-V module");
-        if !module.take(HEADER_SIZE)?.starts_with(MAGIC) {
-            malformed!("the SPIR-V module has a wrong magic number");
-        }
-
+        let mut module = instructions(bytes)?;
         let mut kernels = Vec::new();
         let mut function_ids = HashSet::new();
         let mut linkages = Vec::new();
         while !module.rest.is_empty() {
             let Instruction { opcode, mut operands } = Instruction::take(&mut module)?;
             match opcode {
-                OP_ENTRY_POINT => {
-                    let _model = operands.u32()?;
-                    let _function = operands.u32()?;
-                    kernels.push(take_string(&mut operands)?);
-                }
+                OP_ENTRY_POINT => kernels.push(SpirvKernel::from_entry_point(operands)?.name),
                 OP_FUNCTION => {
                     let _type = operands.u32()?;
                     function_ids.insert(operands.u32()?);
@@ -77,7 +72,7 @@ impl<'a> SpirvModule<'a> {
             let is_function = function_ids.contains(&id);
             symbols.push(Symbol { name, binding, is_function, is_hidden: false });
         }
-        Ok(Self { kernels, symbols })
+        Ok(Self { symbols })
     }
 }
 
@@ -97,6 +92,81 @@ impl<'a> Linkage<'a> {
         };
         Ok(Some(Self { id, name, binding }))
     }
+}
+
+pub struct SpirvKernel<'a> {
+    pub name: &'a [u8],
+    /// The ID of its function.
+    pub id: u32,
+    /// The bytes of that function, and of those that it is the first kernel to call. An entry
+    /// point is often no more than one call.
+    pub size: u64,
+}
+
+#[derive(Default)]
+struct Function {
+    size: u64,
+    callees: Vec<u32>,
+}
+
+impl<'a> SpirvKernel<'a> {
+    fn from_entry_point(mut operands: Cursor<'a>) -> Result<Self> {
+        let _model = operands.u32()?;
+        let id = operands.u32()?;
+        Ok(Self { name: take_string(&mut operands)?, id, size: 0 })
+    }
+}
+
+pub fn kernels(bytes: &[u8]) -> Result<Vec<SpirvKernel<'_>>> {
+    let mut module = instructions(bytes)?;
+    let mut kernels = Vec::new();
+    let mut functions = HashMap::new();
+    while !module.rest.is_empty() {
+        let size_from_here = module.rest.len();
+        let Instruction { opcode, mut operands } = Instruction::take(&mut module)?;
+        if opcode == OP_ENTRY_POINT {
+            kernels.push(SpirvKernel::from_entry_point(operands)?);
+        } else if opcode == OP_FUNCTION {
+            let _type = operands.u32()?;
+            let callees = take_body(&mut module)?;
+            let size = (size_from_here - module.rest.len()) as u64;
+            functions.insert(operands.u32()?, Function { size, callees });
+        }
+    }
+
+    for kernel in &mut kernels {
+        let mut reached = vec![kernel.id];
+        while let Some(id) = reached.pop() {
+            let function = functions.remove(&id).unwrap_or_default();
+            kernel.size += function.size;
+            reached.extend(function.callees);
+        }
+    }
+    Ok(kernels)
+}
+
+/// Takes the rest of a function, and returns the IDs of the functions that it calls.
+fn take_body(module: &mut Cursor) -> Result<Vec<u32>> {
+    let mut callees = Vec::new();
+    loop {
+        let Instruction { opcode, mut operands } = Instruction::take(module)?;
+        if opcode == OP_FUNCTION_END {
+            return Ok(callees);
+        }
+        if opcode == OP_FUNCTION_CALL {
+            let _type_and_result = operands.take(2 * WORD_SIZE)?;
+            callees.push(operands.u32()?);
+        }
+    }
+}
+
+/// What follows a module's header.
+fn instructions(bytes: &[u8]) -> Result<Cursor<'_>> {
+    let mut module = Cursor::new(bytes, "the SPIR-V module");
+    if !module.take(HEADER_SIZE)?.starts_with(MAGIC) {
+        malformed!("the SPIR-V module has a wrong magic number");
+    }
+    Ok(module)
 }
 
 struct Instruction<'a> {
