@@ -4,13 +4,14 @@
 //! damage to one is not its concern.
 
 use super::host::SectionRole;
-use super::node::{ImageLabel, NodeKind};
+use super::node::{ImageLabel, Node, NodeKind, Position};
 use super::{ContainerError, Data, Result, fat_binary};
 use crate::format::bitcode::{self, Bitcode};
 use crate::format::entry::{EntryTable, OffloadEntry};
 use crate::format::host::{self, EntrySection};
 use crate::format::{Magic, bundle, offload};
 use crate::sys::blob::Blob;
+use crate::sys::spool::Spool;
 use bstr::ByteSlice;
 use object::{Object, ObjectSection};
 
@@ -56,7 +57,7 @@ impl HostObject {
             Magic::OffloadBinary => {
                 Ok(Self { unlinked_sections: vec![file.clone()], ..Self::default() })
             }
-            Magic::Bundle | Magic::CompressedBundle => Ok(Self::default()),
+            Magic::Bundle | Magic::CompressedBundle => Self::from_bundle(file),
             _ => Err(ContainerError::Malformed("this is not an object file".into())),
         }
     }
@@ -143,6 +144,24 @@ impl HostObject {
         Ok(found)
     }
 
+    /// With `-flto` the host code is bitcode, which has no sections. HIP's old driver then writes
+    /// a bundle of it and the images.
+    fn from_bundle(file: &Blob) -> Result<Self> {
+        let mut found = Self::default();
+        let section = fat_binary::parse_fat_binaries(Data::Shared(file.clone()))?;
+        let entries = &section.children[0].children;
+        let Some(host) = entries.iter().find(|entry| is_host_code(entry)) else { return Ok(found) };
+
+        let spool = Spool::in_memory();
+        found.host_code = host.data.to_blob(&spool)?;
+        for entry in entries {
+            if let Position::BundleEntry { id, .. } = &entry.position {
+                found.add_bundled(id, entry.data.to_blob(&spool)?);
+            }
+        }
+        Ok(found)
+    }
+
     fn from_bitcode(file: &Blob) -> Result<Self> {
         let bitcode = Bitcode::parse(file)?;
         let producer = bitcode.producer;
@@ -157,6 +176,11 @@ impl HostObject {
             ..Self::default()
         })
     }
+}
+
+/// A finished bundle has an entry for the host too, but an empty one.
+fn is_host_code(entry: &Node) -> bool {
+    entry.label().is_none() && entry.data.size() > 0
 }
 
 impl OldHipSection {

@@ -1,7 +1,7 @@
 //! What a host object says besides its images: its offload entries, and which LLVM compiled it.
 
 use super::entry::{EntryTable, OffloadEntry, is_entry_symbol};
-use super::{Result, bitcode, bundle, major_version, nvidia, offload};
+use super::{Magic, Result, bitcode, bundle, major_version, nvidia, offload};
 use bstr::ByteSlice;
 use object::{Object, ObjectSection, ObjectSymbol, SectionIndex};
 
@@ -90,5 +90,6 @@ pub fn hints_at_device_code(bytes: &[u8]) -> bool {
         b".offloading.entry",
         bitcode::HIP_UNIT_PREFIX,
     ];
-    marks.iter().any(|mark| bytes.contains_str(mark))
+    let is_bundle = matches!(Magic::of(bytes), Magic::Bundle | Magic::CompressedBundle);
+    is_bundle || marks.iter().any(|mark| bytes.contains_str(mark))
 }

@@ -8,11 +8,11 @@ mod listings;
 mod members;
 mod relocatable;
 mod repetition;
+mod substitutes;
 
 pub use entries::TableCheck;
 
 use crate::args::{CommandLine, Invocation, Role, Syntax};
-use crate::format::Magic;
 use crate::inputs::{Inputs, Object};
 use crate::package::Package;
 use crate::register::NAME_MARK;
@@ -28,6 +28,7 @@ use crate::toolchain::{Flavor, Linker};
 use anyhow::{Context, Result, bail};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use substitutes::Substitutes;
 
 pub struct HostLink<'a> {
     pub linker: Linker,
@@ -72,7 +73,7 @@ impl<'a> HostLink<'a> {
 
     /// The link as it was asked for, when there is no device work to do.
     pub fn plain_command(&self) -> Command {
-        let mut command = self.command(&[], &[]);
+        let mut command = self.command(&[], &Substitutes::default());
         if self.is_in_place_of_linker
             && self.line.lld_only.is_empty()
             && let Some(args) = self.original_args
@@ -94,7 +95,7 @@ impl<'a> HostLink<'a> {
         inputs: &Inputs,
         scratch: &Scratch,
     ) -> Result<Command> {
-        let mut command = self.command(registrations, &bare_offload_binaries(inputs));
+        let mut command = self.command(registrations, &Substitutes::write(inputs, scratch)?);
         self.keep_entries(&mut command);
         command.args(exports::arguments(packages, self.line));
         if let Some(script) = large_images::script(packages, self.line, &self.linker, scratch)? {
@@ -140,20 +141,22 @@ impl<'a> HostLink<'a> {
         large_images::may_use_large_flag(packages, self.line, &self.linker)
     }
 
-    /// The link with `registrations` added, and without the files in `left_out`.
-    fn command(&self, registrations: &[PathBuf], left_out: &[&OsStr]) -> Command {
+    /// The link with `registrations` added, and with `substitutes` for some of its files.
+    fn command(&self, registrations: &[PathBuf], substitutes: &Substitutes) -> Command {
         let mut command = Command::new(&self.linker.path);
         if self.line.syntax == Syntax::Coff {
             command.response_style = ResponseStyle::Link;
         }
+
+        command.args(substitutes.search_options());
 
         let insertion_point = self.line.insertion_point();
         for (index, arg) in self.line.args.iter().enumerate() {
             if index == insertion_point {
                 command.args(registrations);
             }
-            if !self.would_refuse(index) && !left_out.contains(&arg.as_os_str()) {
-                command.arg(arg);
+            if !self.would_refuse(index) {
+                command.args(substitutes.apply(arg));
             }
         }
         if insertion_point >= self.line.args.len() {
@@ -213,17 +216,6 @@ fn is_registration_object(object: &Object) -> bool {
     object.member.is_none() && object.device.as_ref().is_some_and(|code| code.is_registration)
 }
 
-/// No host linker reads an offload binary that is a file of its own.
-fn bare_offload_binaries(inputs: &Inputs) -> Vec<&OsStr> {
-    let mut files = Vec::new();
-    for object in &inputs.objects {
-        if object.member.is_none() && object.magic == Magic::OffloadBinary {
-            files.push(object.file.as_os_str());
-        }
-    }
-    files
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -237,8 +229,8 @@ mod tests {
 
     #[test]
     fn the_registration_goes_before_the_libraries_that_it_needs() {
-        with_host_link("--linker-path=/bin/true -o app a.o bare.bin -lomptarget", |host| {
-            let command = host.command(&["r.o".into()], &[OsStr::new("bare.bin")]);
+        with_host_link("--linker-path=/bin/true -o app a.o -lomptarget", |host| {
+            let command = host.command(&["r.o".into()], &Substitutes::default());
 
             assert_eq!(command.args, ["-o", "app", "r.o", "a.o", "-lomptarget"]);
         });

@@ -1,6 +1,7 @@
 //! What it takes to run the host linker more than once for one link.
 
-use super::{HostLink, bare_offload_binaries};
+use super::HostLink;
+use super::substitutes::Substitutes;
 use crate::args::Syntax;
 use crate::inputs::Inputs;
 use crate::register::write_placeholders;
@@ -61,7 +62,8 @@ impl HostLink<'_> {
     /// alone, since of two options that name one kind of file, the last counts.
     pub(super) fn trial_command(&self, inputs: &Inputs, scratch: &Scratch) -> Result<Command> {
         let placeholders = write_placeholders(inputs, scratch)?;
-        let mut command = self.command(placeholders.as_slice(), &bare_offload_binaries(inputs));
+        let mut command =
+            self.command(placeholders.as_slice(), &Substitutes::write(inputs, scratch)?);
         if self.line.syntax == Syntax::Coff {
             command.arg(joined("-out:", scratch.file("trial")));
             command.arg(joined("-implib:", scratch.file("trial.lib")));

@@ -52,6 +52,9 @@ pub struct Object {
     /// Linkers do not look into an archive within an archive, though upstream does.
     pub is_hidden_from_host: bool,
     pub device: Option<Box<DeviceCode>>,
+    /// The host code, if it is inside a bundle, where no host linker would find it. It is then
+    /// what `magic` and `bytes` stand for.
+    pub unbundled: Option<Blob>,
     pub(super) source: Arc<Source>,
     pub(super) range: Range<u64>,
 }
@@ -67,6 +70,9 @@ pub struct Registered<'a> {
 
 impl Object {
     pub fn bytes(&self) -> Result<&[u8]> {
+        if let Some(host_code) = &self.unbundled {
+            return Ok(host_code);
+        }
         let bytes = self.source.contents()?.get(self.range.start as usize..self.range.end as usize);
         bytes.with_context(|| format!("{} changed during the link", self.source.path.display()))
     }

@@ -145,11 +145,11 @@ impl<'a> ArchiveScanner<'a> {
 
         if may_hold_device_code(file, &object, header)? {
             let bytes = object.blob()?;
-            match device_code::find(&bytes).with_context(|| object.to_string()) {
-                Ok(device) => object.device = device,
-                Err(error) if device_code::may_be_lost(&error, &bytes) => return Err(error),
-                // The linker reports a damaged member if it extracts it.
-                Err(_) => {}
+            // The linker reports any other damage to a member if it extracts it.
+            if let Err(error) = device_code::read(&mut object, &bytes)
+                && device_code::may_be_lost(&error, &bytes)
+            {
+                return Err(error.context(object.to_string()));
             }
         }
         Ok(ScannedMember { object, header })

@@ -1,8 +1,9 @@
 //! Reads an object's device code, and decides whether a failure to do so is ours to report.
 
 use crate::container::HostObject;
+use crate::format::Magic;
 use crate::format::host::hints_at_device_code;
-use crate::inputs::DeviceCode;
+use crate::inputs::{DeviceCode, Object};
 use crate::sys::blob::Blob;
 use anyhow::Result;
 
@@ -11,13 +12,19 @@ use anyhow::Result;
 #[error(transparent)]
 pub struct DamagedDeviceCode(pub anyhow::Error);
 
-pub fn find(object: &Blob) -> Result<Option<Box<DeviceCode>>> {
-    let host = HostObject::parse(object)?;
+/// Notes in `object` what its `contents` hold for devices.
+pub fn read(object: &mut Object, contents: &Blob) -> Result<()> {
+    let host = HostObject::parse(contents)?;
     if !host.concerns_devices() {
-        return Ok(None);
+        return Ok(());
     }
-    let code = DeviceCode::new(host).map_err(DamagedDeviceCode)?;
-    Ok(Some(code.into()))
+
+    if matches!(object.magic, Magic::Bundle | Magic::CompressedBundle) {
+        object.magic = Magic::of(&host.host_code);
+        object.unbundled = Some(host.host_code.clone());
+    }
+    object.device = Some(DeviceCode::new(host).map_err(DamagedDeviceCode)?.into());
+    Ok(())
 }
 
 /// Whether passing over `error`, which came of reading `contents`, could lose device code.

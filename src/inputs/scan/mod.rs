@@ -100,13 +100,10 @@ fn scan_archive(
 fn scan_object(file: &OpenFile, mut object: Object, header: Option<ElfHeader>) -> Result<Scanned> {
     let source = file.source.clone();
     let contents = file.map()?;
-    object.device = match device_code::find(&contents).with_context(|| object.to_string()) {
-        Ok(device) => device,
-        Err(error) => {
-            let kind = unreadable(error, &contents)?;
-            return Ok(Scanned { source, kind, objects: Vec::new(), header });
-        }
-    };
+    if let Err(error) = device_code::read(&mut object, &contents) {
+        let kind = unreadable(error.context(object.to_string()), &contents)?;
+        return Ok(Scanned { source, kind, objects: Vec::new(), header });
+    }
 
     // Most objects hold no device code, and need not stay mapped.
     if object.device.is_some() {

@@ -62,6 +62,7 @@ impl OpenFile {
             magic,
             is_hidden_from_host: false,
             device: None,
+            unbundled: None,
             source: self.source.clone(),
             range,
         }
