@@ -16,6 +16,7 @@ use crate::select::{self, LiveObjects, Reason};
 use crate::sys::blob::Blob;
 use crate::target::OffloadKind;
 use foldhash::{HashMap, HashSet};
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The name of a kernel or device variable.
@@ -216,21 +217,15 @@ fn unsatisfied_members(
     inputs: &Inputs,
     live_objects: &LiveObjects,
 ) -> Vec<ObjectId> {
-    let mut members = select::left_out_with_expectations(inputs, live_objects);
-    if members.is_empty() {
-        return members;
-    }
+    // Most links have no such member, and need not read the output's symbols.
+    let undefined = LazyCell::new(|| undefined_names(output));
+    select::left_out_members_expecting(inputs, live_objects, |name| undefined.contains(name))
+}
 
-    let mut undefined = HashSet::default();
-    for symbol in symbols::read(output).ok().flatten().unwrap_or_default() {
-        if !symbol.binding.defines() {
-            undefined.insert(symbol.name);
-        }
-    }
-    members.retain(|&id| {
-        inputs.objects[id].expected_symbols().iter().any(|name| undefined.contains(name))
-    });
-    members
+fn undefined_names(output: &[u8]) -> HashSet<&[u8]> {
+    let symbols = symbols::read(output).ok().flatten().unwrap_or_default();
+    let references = symbols.iter().filter(|symbol| !symbol.binding.defines());
+    references.map(|symbol| symbol.name).collect()
 }
 
 /// A runtime knows a kernel by a host address, which for CUDA is that of a function that launches

@@ -3,7 +3,7 @@
 use super::transcript::Transcript;
 use crate::format::symbols::demangle;
 use crate::host::{HostLink, TableCheck};
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, ObjectId};
 use crate::select::{self, LinkerAnswer, LiveObjects, Reason};
 use crate::sys::diagnostic::{Diagnostic, Severity};
 use crate::sys::report::list;
@@ -65,14 +65,18 @@ impl Attempt {
         runner: Runner,
         is_strict: bool,
     ) -> Option<Self> {
+        let unsatisfied = self.unsatisfied_members(ending, inputs);
         let check = match ending {
             Ending::Linked(check) => Some(check),
             Ending::DeviceFailure(_) if self.transcript.is_held() => None,
-            // The linker may have extracted a member for which no symbols were defined.
-            Ending::HostFailure(_) if self.may_miss_symbols(inputs) => None,
+            Ending::HostFailure(_) if !unsatisfied.is_empty() => None,
             _ => return None,
         };
-        let live_objects = self.true_live_objects(check, host, inputs, runner);
+
+        let mut live_objects = self.true_live_objects(check, host, inputs, runner);
+        for id in unsatisfied {
+            live_objects.insert(id, Reason::Extracted);
+        }
         let folded = check.and_then(|check| check.folded.as_ref());
 
         let mut reasons = describe_changes(&self.live_objects, &live_objects, inputs);
@@ -99,9 +103,17 @@ impl Attempt {
         })
     }
 
-    /// Whether a member that the prediction missed would fail the host link.
-    fn may_miss_symbols(&self, inputs: &Inputs) -> bool {
-        !select::left_out_with_expectations(inputs, &self.live_objects).is_empty()
+    /// The members that the linker has extracted although no registration defines their symbols.
+    /// The output shows those as undefined, or else the linker has complained of them.
+    fn unsatisfied_members(&self, ending: &Ending, inputs: &Inputs) -> Vec<ObjectId> {
+        match ending {
+            Ending::Linked(check) => check.unsatisfied.clone(),
+            Ending::HostFailure(_) => {
+                let is_reported = |name: &[u8]| self.transcript.has_in_standard_error(name);
+                select::left_out_members_expecting(inputs, &self.live_objects, is_reported)
+            }
+            Ending::DeviceFailure(_) | Ending::Done => Vec::new(),
+        }
     }
 
     /// Asks the linker only if `check` gives a reason to, or if there is no output to check.
@@ -128,11 +140,7 @@ impl Attempt {
             None => Some(&[][..]),
         };
         let answer = self.answer.get_or_insert_with(|| host.ask_for_members(inputs, runner));
-        let mut live_objects = select::correct(&self.live_objects, inputs, answer, registered);
-        for &id in check.iter().flat_map(|check| &check.unsatisfied) {
-            live_objects.entry(id).or_insert(Reason::Extracted);
-        }
-        live_objects
+        select::correct(&self.live_objects, inputs, answer, registered)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use crate::sys::diagnostic::{Diagnostic, Severity};
 use crate::sys::report::{self, Reported};
+use bstr::ByteSlice;
 
 pub struct Transcript {
     /// `None` if messages are printed at once.
@@ -54,6 +55,14 @@ impl Transcript {
 
     pub fn standard_error(&mut self, bytes: Vec<u8>) {
         self.add(Message::StandardError(bytes));
+    }
+
+    /// Whether a tool has written `text` to the standard error that is held back.
+    pub fn has_in_standard_error(&self, text: &[u8]) -> bool {
+        self.held.iter().flatten().any(|message| match message {
+            Message::StandardError(bytes) => bytes.contains_str(text),
+            Message::Diagnostic(_) | Message::StandardOutput(_) => false,
+        })
     }
 
     /// Prints what was held back, and from now on prints at once.

@@ -53,11 +53,16 @@ pub fn correct(
     live_objects
 }
 
-/// The members that are not live, and that would need symbols from a registration if they were.
-pub fn left_out_with_expectations(inputs: &Inputs, live_objects: &LiveObjects) -> Vec<ObjectId> {
+/// The members that are not live, and that expect of a registration a symbol which `matches`.
+pub fn left_out_members_expecting(
+    inputs: &Inputs,
+    live_objects: &LiveObjects,
+    matches: impl Fn(&[u8]) -> bool,
+) -> Vec<ObjectId> {
     let mut members = Vec::new();
     for id in inputs.lazy_device_objects() {
-        if !live_objects.contains_key(&id) && !inputs.objects[id].expected_symbols().is_empty() {
+        let expected = inputs.objects[id].expected_symbols();
+        if !live_objects.contains_key(&id) && expected.into_iter().any(&matches) {
             members.push(id);
         }
     }
@@ -79,9 +84,7 @@ pub fn has_untraceable_member(
 fn has_member_satisfied_by_chance(inputs: &Inputs, live_objects: &LiveObjects) -> bool {
     let expected_by = |id: &ObjectId| inputs.objects[*id].expected_symbols();
     let defined: HashSet<&[u8]> = live_objects.keys().flat_map(expected_by).collect();
-
-    let members = left_out_with_expectations(inputs, live_objects);
-    members.iter().flat_map(expected_by).any(|name| defined.contains(name))
+    !left_out_members_expecting(inputs, live_objects, |name| defined.contains(name)).is_empty()
 }
 
 /// Whether a member without entries overrides a weak symbol in other device code. Any other such

@@ -16,7 +16,7 @@ mod targets;
 mod tests;
 mod warnings;
 
-pub use correction::{LinkerAnswer, correct, has_untraceable_member, left_out_with_expectations};
+pub use correction::{LinkerAnswer, correct, has_untraceable_member, left_out_members_expecting};
 pub use live::predict_live_objects;
 pub use missing_entries::MissingEntries;
 pub use warnings::{expected_losses, warnings};
