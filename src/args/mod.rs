@@ -21,6 +21,7 @@ pub use response_files::expand_response_files;
 use crate::sys::environment::Environment;
 use crate::sys::{file_name, path_from};
 use anyhow::Result;
+use response_files::Expansion;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -37,13 +38,13 @@ pub struct Invocation {
     pub role: Role,
     pub options: Options,
     pub line: CommandLine,
-    /// The arguments as given, with their response files, if none of them was ours.
+    /// The arguments as given, with their response files, if the host linker can be given the same.
     pub untouched: Option<Vec<OsString>>,
 }
 
 impl Invocation {
     pub fn parse(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<Self> {
-        let expanded = expand_response_files(&args)?;
+        let Expansion { args: expanded, drained_a_pipe, .. } = Expansion::of(&args)?;
         let expanded_count = expanded.len();
 
         // Only the wrapper has this option, so it decides the role under any name.
@@ -52,7 +53,8 @@ impl Invocation {
 
         let mut options = own_options::from_environment(environment)?;
         let forwarded = take_own_options(expanded, &role, &mut options)?;
-        let untouched = if forwarded.len() == expanded_count { Some(args) } else { None };
+        let is_untouched = forwarded.len() == expanded_count && !drained_a_pipe;
+        let untouched = if is_untouched { Some(args) } else { None };
 
         let mut line = CommandLine::parse(forwarded, host_syntax(&options));
         if line.syntax == Syntax::Coff {

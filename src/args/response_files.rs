@@ -16,21 +16,28 @@ const MAX_BYTES: usize = 128 << 20;
 
 /// A response file that cannot be opened stays as an argument, for the linker to report.
 pub fn expand_response_files(args: &[OsString]) -> Result<Vec<OsString>> {
-    let mut expansion = Expansion { args: Vec::with_capacity(args.len()), files: 0, bytes: 0 };
-    for arg in args {
-        expansion.add(arg.clone(), 0)?;
-    }
-    Ok(expansion.args)
+    Ok(Expansion::of(args)?.args)
 }
 
-struct Expansion {
-    args: Vec<OsString>,
+#[derive(Default)]
+pub(super) struct Expansion {
+    pub args: Vec<OsString>,
+    /// A response file was a pipe, so nobody can read it after us.
+    pub drained_a_pipe: bool,
     /// How many response files have been read, and their total size.
     files: usize,
     bytes: usize,
 }
 
 impl Expansion {
+    pub fn of(args: &[OsString]) -> Result<Self> {
+        let mut expansion = Self { args: Vec::with_capacity(args.len()), ..Self::default() };
+        for arg in args {
+            expansion.add(arg.clone(), 0)?;
+        }
+        Ok(expansion)
+    }
+
     /// `depth` is the number of response files around `arg`.
     fn add(&mut self, arg: OsString, depth: usize) -> Result<()> {
         if let Some(path) = arg.as_bytes().strip_prefix(b"@").map(path_from)
@@ -43,6 +50,10 @@ impl Expansion {
     }
 
     fn add_file(&mut self, file: File, path: &Path, depth: usize) -> Result<()> {
+        if !file.metadata().is_ok_and(|file| file.is_file()) {
+            self.drained_a_pipe = true;
+        }
+
         let name = path.display();
         let mut text = Vec::new();
         file.take(MAX_BYTES as u64 + 1)
