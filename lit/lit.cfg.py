@@ -98,7 +98,12 @@ for name, value in substitutions.items():
 
 features = {
     "aarch64": "aarch64-linux-gnu-gcc",
+    "arm-binutils": "arm-linux-gnueabihf-ld",
+    "autotools": "libtoolize",
+    "ccache": "ccache",
+    "clang-16": tools / "old-clang/.complete",
     "clang-19": tools / "openmp-19/.complete",
+    "cmake-4": tools / "cmake-4/.complete",
     "conda-clang": tools / "clang-23/.complete",
     "cuda": tools / "cuda/.complete",
     "flang": "flang",

@@ -345,7 +345,7 @@ fn link_host(
     }
 
     host.keep_colours(&mut command);
-    if let Some(output) = runner.capture_with_input(&command, &[], Stdio::inherit())? {
+    if let Some(output) = runner.capture(&command, Stdio::inherit())? {
         transcript.standard_output(output.stdout);
         transcript.standard_error(output.stderr);
         command.check(output.status)?;

@@ -59,7 +59,8 @@ class Link:
         command = [*strace, *self.command, "--wrapper-verbose", f"--wrapper-scratch-dir={scratch}"]
         process = subprocess.run(command, env=self.environment, check=True, capture_output=True, text=True)
 
-        links = [Link(shlex.split(line), self.environment) for line in process.stderr.splitlines()]
+        lines = process.stderr.replace("OFFLINK_STEP=device", "").splitlines()
+        links = [Link(shlex.split(line), self.environment) for line in lines]
         if "--emit-fatbin-only" in self.command:
             return Floor(device_links=links, host_link=None)
         return Floor(device_links=links[:-1], host_link=links[-1])

@@ -52,7 +52,10 @@ impl Invocation {
         let role = if names_linker { Role::Wrapper } else { role };
 
         let mut options = own_options::from_environment(environment)?;
-        let forwarded = take_own_options(expanded, &role, &mut options)?;
+        let mut forwarded = take_own_options(expanded, &role, &mut options)?;
+        if role == Role::Wrapper && options.verbose {
+            drop_bundler_verbose(&mut forwarded);
+        }
         let is_untouched = forwarded.len() == expanded_count && !drained_a_pipe;
         let untouched = if is_untouched { Some(args) } else { None };
 
@@ -105,6 +108,13 @@ fn take_own_options(
         }
     }
     Ok(forwarded)
+}
+
+/// With `-v`, clang ends the wrapper's arguments with the bundler's option for verbosity
+/// (`addOffloadCompressArgs`). GNU ld would take that as its own and list each library file that it
+/// fails to open, and autoconf would take those for the compiler's libraries.
+fn drop_bundler_verbose(args: &mut Vec<OsString>) {
+    args.pop_if(|last| last == "--verbose" || last == "-verbose");
 }
 
 fn host_syntax(options: &Options) -> Syntax {

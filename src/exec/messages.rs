@@ -9,6 +9,7 @@ use crate::graph::{Action, Arg, Artifact, ArtifactId, GoalId, Origin, Plan};
 use crate::sys::diagnostic::{Diagnostic, Severity};
 use crate::sys::escape;
 use crate::sys::report::{list, list_all};
+use crate::sys::runner::DEVICE_COMMAND_MARK;
 use bstr::ByteSlice;
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -115,6 +116,10 @@ impl<'a> UserNames<'a> {
     fn apply_to_message(&self, lines: &[&[u8]]) -> Vec<u8> {
         let mut text = Vec::new();
         for line in lines {
+            // This is how clang's -v prints a command.
+            if line.starts_with(b" \"") {
+                text.extend(DEVICE_COMMAND_MARK);
+            }
             let line = with_archive_first(line).unwrap_or_else(|| line.to_vec());
             let mut rest = &line[..];
             while let Some(placeholder) = Placeholder::find(rest) {

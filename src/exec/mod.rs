@@ -241,7 +241,7 @@ impl Executor<'_> {
 
         let command = self.command(plan, run, action.output, threads);
         let launcher = if run.is_local { &[] } else { self.launcher };
-        let Some(process_output) = self.runner.capture(&command, launcher)? else {
+        let Some(process_output) = self.runner.capture_device_tool(&command, launcher)? else {
             return Ok(Blob::default());
         };
         *printed = ToolOutput::capture(&process_output, plan, action, scratch);

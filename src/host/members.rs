@@ -18,6 +18,7 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 impl HostLink<'_> {
     /// Which of the objects with device code the linker uses. The answer is empty if the trial
@@ -130,7 +131,7 @@ impl HostLink<'_> {
         command.args(options);
         command.is_untranslated = true;
 
-        let output = runner.capture(&command, &[]).ok()??;
+        let output = runner.capture(&command, Stdio::null()).ok()??;
         output.status.success().then(|| [output.stdout, output.stderr].concat())
     }
 }

@@ -13,6 +13,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Output, Stdio};
 
+/// Build systems learn a compiler's libraries from the link commands that `-v` prints. CMake
+/// (`CMakeParseImplicitLinkInfo`) and autoconf (`_AC_PROG_FC_V_OUTPUT`) both pass over a line that
+/// starts with an assignment, and a shell can still replay it.
+pub const DEVICE_COMMAND_MARK: &[u8] = b"OFFLINK_STEP=device";
+
+/// Which half of the link a command belongs to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Host,
+    Device,
+}
+
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
     pub environment: &'a Environment,
@@ -24,40 +36,42 @@ pub struct Runner<'a> {
 impl Runner<'_> {
     /// Runs `command` on our own terminal, and fails if it does.
     pub fn run(&self, command: &Command) -> Result<()> {
-        let Some(mut process) = self.prepare(command, &[])? else { return Ok(()) };
+        let Some(mut process) = self.prepare(command, &[], Side::Host)? else { return Ok(()) };
         let status = process.status().map_err(|cause| cannot_run(&process, cause))?;
         signals::check()?;
         Ok(command.check(status)?)
     }
 
-    /// Runs `command` behind `launcher`, which may be empty, and returns what it printed whether or
-    /// not it succeeded. A dry run returns `None`.
-    pub fn capture(&self, command: &Command, launcher: &[OsString]) -> Result<Option<Output>> {
-        self.capture_with_input(command, launcher, Stdio::null())
+    /// Runs the host linker with `input`, and returns what it printed whether or not it succeeded.
+    /// A dry run returns `None`.
+    pub fn capture(&self, command: &Command, input: Stdio) -> Result<Option<Output>> {
+        let Some(process) = self.prepare(command, &[], Side::Host)? else { return Ok(None) };
+        output_of(process, input).map(Some)
     }
 
-    /// As [`capture`](Self::capture), for a command that may read standard input.
-    pub fn capture_with_input(
+    /// The same for a device tool, which runs behind `launcher` if there is one.
+    pub fn capture_device_tool(
         &self,
         command: &Command,
         launcher: &[OsString],
-        input: Stdio,
     ) -> Result<Option<Output>> {
-        let Some(mut process) = self.prepare(command, launcher)? else { return Ok(None) };
-        process.stdin(input);
-        let output = process.output().map_err(|cause| cannot_run(&process, cause))?;
-        signals::check()?;
-        Ok(Some(output))
+        let Some(process) = self.prepare(command, launcher, Side::Device)? else { return Ok(None) };
+        output_of(process, Stdio::null()).map(Some)
     }
 
     fn prepare(
         &self,
         command: &Command,
         launcher: &[OsString],
+        side: Side,
     ) -> Result<Option<process::Command>> {
         signals::check()?;
         if self.verbose || self.dry_run {
-            report::raw(&command.clone().behind(launcher).line());
+            let mut line = command.clone().behind(launcher).line();
+            if side == Side::Device && !self.dry_run {
+                line = [DEVICE_COMMAND_MARK, &line].concat();
+            }
+            report::raw(&line);
         }
         if self.dry_run {
             return Ok(None);
@@ -95,6 +109,13 @@ pub fn exec(command: &Command, environment: &Environment) -> anyhow::Error {
     let mut process = command.to_process(environment);
     let cause = process.exec();
     cannot_run(&process, cause)
+}
+
+fn output_of(mut process: process::Command, input: Stdio) -> Result<Output> {
+    process.stdin(input);
+    let output = process.output().map_err(|cause| cannot_run(&process, cause))?;
+    signals::check()?;
+    Ok(output)
 }
 
 fn cannot_run(process: &process::Command, cause: io::Error) -> anyhow::Error {
