@@ -20,6 +20,7 @@ pub use response_files::expand_response_files;
 
 use crate::sys::environment::Environment;
 use crate::sys::{file_name, path_from};
+use crate::toolchain::interception;
 use anyhow::Result;
 use response_files::Expansion;
 use std::ffi::OsString;
@@ -32,6 +33,8 @@ pub enum Role {
     Wrapper,
     /// In place of the linker of this name.
     Linker(String),
+    /// The same, but in a build under `offlink run`, which has not asked for offlink.
+    InterceptedLinker(String),
 }
 
 pub struct Invocation {
@@ -49,10 +52,15 @@ impl Invocation {
 
         // Only the wrapper has this option, so it decides the role under any name.
         let names_linker = expanded.iter().any(|arg| arg.as_bytes().starts_with(b"--linker-path="));
-        let role = if names_linker { Role::Wrapper } else { role };
+        let mut role = if names_linker { Role::Wrapper } else { role };
 
         let mut options = own_options::from_environment(environment)?;
         let mut forwarded = take_own_options(expanded, &role, &mut options)?;
+        if let Role::InterceptedLinker(name) = &mut role
+            && name == interception::GCC_LINKER
+        {
+            *name = take_gcc_linker_name(&mut forwarded);
+        }
         if role == Role::Wrapper && options.verbose {
             drop_bundler_verbose(&mut forwarded);
         }
@@ -108,6 +116,17 @@ fn take_own_options(
         }
     }
     Ok(forwarded)
+}
+
+/// Takes out each `-fuse-ld=`, as GCC does for a real linker, and returns the name that the last gives.
+fn take_gcc_linker_name(args: &mut Vec<OsString>) -> String {
+    let mut name = String::from("ld");
+    args.retain(|arg| {
+        let Some(flavor) = arg.as_bytes().strip_prefix(b"-fuse-ld=") else { return true };
+        name = format!("ld.{}", String::from_utf8_lossy(flavor));
+        false
+    });
+    name
 }
 
 /// With `-v`, clang ends the wrapper's arguments with the bundler's option for verbosity

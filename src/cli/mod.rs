@@ -8,6 +8,7 @@ mod explain;
 mod extract;
 mod files;
 mod inspect;
+mod links;
 mod pack;
 mod prune;
 mod run;
@@ -20,6 +21,7 @@ use crate::sys::report::{self, Reported};
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
 use crate::sys::{escape, file_name, joined, signals};
+use crate::toolchain::interception;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use std::ffi::{OsStr, OsString};
@@ -88,6 +90,9 @@ fn dispatch(program: &Path, args: Vec<OsString>, environment: &Environment) -> R
     // Under a linker's name, even --version and --help are for the real linker.
     if !is_linker_name(&name) && (asks_about_offlink(&args) || looks_like_subcommand(&args[0])) {
         return subcommand(with_plain_help(args), environment);
+    }
+    if interception::is_link_of_run(program) {
+        return link(Role::InterceptedLinker(name.into()), args, environment);
     }
     link(Role::Linker(name.into()), args, environment)
 }

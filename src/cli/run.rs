@@ -1,13 +1,21 @@
-//! `offlink run`: a whole build, linked through offlink.
+//! `offlink run`: a whole build, linked through offlink. `toolchain::interception` explains how.
 
+use super::LINKERS;
+use super::links::Links;
 use crate::sys::environment::Environment;
+use crate::toolchain::interception::{self, CLANG_PREFIX, GCC_LINKER};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+const ROOT_USER: u32 = 0;
 
 /// Run a build in which clang, flang and gcc link through offlink
 ///
-/// This puts the shim directory first in COMPILER_PATH, and changes nothing else.
+/// This puts a directory of links to offlink first in COMPILER_PATH, and changes nothing else.
+/// A link without device code goes to the linker that the compiler would have run.
 #[derive(clap::Args)]
 pub struct Args {
     /// The command and its arguments, such as `make -j8`
@@ -17,12 +25,12 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        let shim = super::shim::default_directory(environment)?;
-        let mut directories = environment.directories_in("COMPILER_PATH");
-        directories.retain(|directory| *directory != shim);
-        directories.insert(0, shim.clone());
-        let compiler_path = std::env::join_paths(directories)
-            .with_context(|| format!("cannot put {} in COMPILER_PATH", shim.display()))?;
+        let directory = make_directory(&Links::new(linker_names())?, environment)?;
+
+        let mut entries = interception::compiler_path_entries(&directory);
+        entries.extend(interception::original_compiler_path(environment));
+        let compiler_path = std::env::join_paths(entries)
+            .with_context(|| format!("cannot put {} in COMPILER_PATH", directory.display()))?;
 
         let program = &self.command[0];
         let mut build = std::process::Command::new(program);
@@ -30,4 +38,49 @@ impl Args {
         build.env("COMPILER_PATH", compiler_path);
         Err(build.exec()).with_context(|| format!("cannot run {}", program.display()))
     }
+}
+
+fn linker_names() -> Vec<String> {
+    let mut names = vec![GCC_LINKER.to_owned()];
+    for linker in LINKERS {
+        // Clang gives its LTO plugin to a linker of any name but this one (`addLTOOptions`).
+        let prefix = if linker == "ld.lld" { "" } else { CLANG_PREFIX };
+        names.push(format!("{prefix}{linker}"));
+    }
+    names
+}
+
+/// The directory's path reaches the build: ccache hashes it, and libtool stores clang's answer to
+/// `-print-prog-name=ld`. So it must last, and must not depend on `HOME` or `TMPDIR`.
+fn make_directory(links: &Links, environment: &Environment) -> Result<PathBuf> {
+    if let Some(directory) = make_beside_executable(links) {
+        return Ok(directory);
+    }
+    if let Ok(directory) = links.make_private(Path::new("/var/tmp"), "run") {
+        return Ok(directory);
+    }
+    links.make_private(environment.temporary_directory(), "run")
+}
+
+/// `libexec/offlink/run`, which lasts as long as the executable. An installed offlink has it already.
+fn make_beside_executable(links: &Links) -> Option<PathBuf> {
+    let mut prefix = links.executable.parent()?;
+    if prefix.ends_with("bin") {
+        prefix = prefix.parent()?;
+    }
+    let directory = prefix.join("libexec").join(links.executable.file_name()?).join("run");
+
+    // A colon cannot stand in COMPILER_PATH.
+    std::env::join_paths([&directory]).ok()?;
+    links.make_in(&directory).ok()?;
+
+    // Beside an executable in /tmp, any user could have made the directory, and put a compiler there.
+    let owner = links.executable.metadata().ok()?.uid();
+    let trusted = [owner, rustix::process::getuid().as_raw(), ROOT_USER];
+    for level in directory.ancestors().take_while(|level| *level != prefix) {
+        if !trusted.contains(&level.symlink_metadata().ok()?.uid()) {
+            return None;
+        }
+    }
+    Some(directory)
 }

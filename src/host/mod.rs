@@ -47,7 +47,9 @@ impl<'a> HostLink<'a> {
         let host = options.host_triple.clone().or_else(|| invocation.line.emulated_host());
         let linker = match (&options.linker_path, &invocation.role) {
             (Some(path), _) => Linker::named(environment, path, host.as_ref())?,
-            (None, Role::Linker(name)) => Linker::behind(environment, name, host.as_ref())?,
+            (None, Role::Linker(name) | Role::InterceptedLinker(name)) => {
+                Linker::behind(environment, name, host.as_ref())?
+            }
             (None, Role::Wrapper) => bail!("no host linker is named; pass --linker-path=PATH"),
         };
 

@@ -66,7 +66,8 @@ impl Environment {
     pub fn parent_arguments(&self) -> Vec<OsString> {
         let parent = std::os::unix::process::parent_id();
         let line = std::fs::read(format!("/proc/{parent}/cmdline")).unwrap_or_default();
-        line.split(|&byte| byte == 0).map(|arg| OsStr::from_bytes(arg).into()).collect()
+        let Some(args) = line.strip_suffix(b"\0") else { return Vec::new() };
+        args.split(|&byte| byte == 0).map(|arg| OsStr::from_bytes(arg).into()).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The host linker: which program it is, and which of the known linkers it behaves like.
 
-use super::Clang;
 use super::search::{MissingTool, ToolSearch, is_executable, is_offlink};
+use super::{Clang, choice_of_clang, interception};
 use crate::sys::environment::Environment;
 use crate::sys::file_name;
 use crate::target::Triple;
@@ -90,8 +90,15 @@ impl Linker {
             }
         }
 
-        let is_linker_name = name.contains("ld") && !name.contains("offlink");
-        Self::search(environment, if is_linker_name { name } else { "ld" }, host)
+        // Asking costs as much as starting clang, so a native link with `-B` relies on the search.
+        let name = real_name(name);
+        let is_native = host.is_some_and(|host| *host == Triple::native());
+        if (!is_native || interception::is_in_compiler_path(environment))
+            && let Some(path) = choice_of_clang(environment, name)
+        {
+            return Ok(Self::at(path));
+        }
+        Self::search(environment, name, host)
     }
 
     /// The linker called `name` that a compiler driver would have found without us.
@@ -108,6 +115,9 @@ impl Linker {
         // GCC lists its own directories here, which is how a cross GCC finds its linker.
         if environment.variable("COLLECT_GCC").is_some() {
             search.add_variable(environment, "COMPILER_PATH", &[name.into()]);
+        }
+        if let Some(target) = cross_gcc_target(environment) {
+            search.add_variable(environment, "PATH", &[format!("{target}-{name}")]);
         }
         search.add_variable(environment, "PATH", &names);
 
@@ -176,6 +186,21 @@ impl Linker {
             Err(_) => Vec::new(),
         }
     }
+}
+
+/// The name of the linker that offlink stands in for, when it is started as `name`.
+fn real_name(name: &str) -> &str {
+    let name = name.strip_prefix(interception::CLANG_PREFIX).unwrap_or(name);
+    let is_our_own = name.contains("offlink") || name == interception::GCC_LINKER;
+    if name.contains("ld") && !is_our_own { name } else { "ld" }
+}
+
+/// The target of the GCC that started us, if that is another than this machine. GCC runs its linker
+/// through `TARGET/VERSION/collect2`, which then looks for `TARGET-ld` on `PATH`.
+fn cross_gcc_target(environment: &Environment) -> Option<String> {
+    let collect2 = environment.parent_program().filter(|parent| parent.ends_with("collect2"))?;
+    let target = file_name(collect2.parent()?.parent()?);
+    if Triple::new(&target) == Triple::native() { None } else { Some(target.into()) }
 }
 
 /// `name` behind each prefix that a cross linker for `host` may have, then `name` alone.

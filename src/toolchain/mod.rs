@@ -2,12 +2,15 @@
 
 mod caller;
 mod cuda;
+mod driver;
+pub mod interception;
 mod linker;
 mod llvm;
 mod search;
 
 pub use caller::Clang;
 pub use cuda::Cuda;
+pub use driver::choice_of_clang;
 pub use linker::{Flavor, Linker};
 pub use llvm::Llvm;
 pub use search::{IfMissing, MissingTool, is_offlink};
