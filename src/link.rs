@@ -48,7 +48,7 @@ pub fn link(
         host = Some(HostLink::new(invocation, environment)?);
     }
     if let Some(host) = &host
-        && (line.is_query || host.names_a_registration())
+        && (line.is_query || host.only_merges() || host.names_a_registration())
     {
         return link_host_only(invocation, host, environment, trace);
     }
@@ -317,8 +317,12 @@ fn link_host_only(
     let options = &invocation.options;
     let command = host.plain_command();
 
+    // Arguments that have reached us need no response file, however long they are.
+    let needs_response_file =
+        command.is_long() && invocation.untouched.as_ref() != Some(&command.args);
+
     // A response file of ours must be removed afterwards, and a trace written.
-    if command.is_long() || options.time_trace.is_some() {
+    if needs_response_file || options.time_trace.is_some() {
         let scratch = make_scratch(invocation, environment)?;
         let runner = make_runner(options, environment, &scratch);
         return trace.stage("host link", || runner.run(&command));

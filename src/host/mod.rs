@@ -35,6 +35,8 @@ pub struct HostLink<'a> {
     line: &'a CommandLine,
     /// We were started in a linker's place, so a wrapper may have run before us.
     is_in_place_of_linker: bool,
+    /// `offlink run` put us there, and the build expects a plain linker.
+    is_intercepted: bool,
     /// The arguments as given, with their response files, if none of them was ours.
     original_args: Option<&'a [OsString]>,
     /// The file that had the output's name when the link began.
@@ -57,9 +59,16 @@ impl<'a> HostLink<'a> {
             linker,
             line: &invocation.line,
             is_in_place_of_linker: invocation.role != Role::Wrapper,
+            is_intercepted: matches!(invocation.role, Role::InterceptedLinker(_)),
             original_args: invocation.untouched.as_deref(),
             old_output: FileIdentity::of(invocation.line.output()),
         })
+    }
+
+    /// Whether this is a build's own `ld -r`, which only merges objects. Their device code may need
+    /// symbols from others, so it waits for the last link.
+    pub fn only_merges(&self) -> bool {
+        self.is_intercepted && self.line.relocatable
     }
 
     /// Whether a wrapper has done the device work and started us as its linker, as far as the
@@ -76,6 +85,10 @@ impl<'a> HostLink<'a> {
     /// The link as it was asked for, when there is no device work to do.
     pub fn plain_command(&self) -> Command {
         let mut command = self.command(&[], &Substitutes::default());
+        if self.is_intercepted && !self.line.llvm_options.is_empty() {
+            // A build may try `-mllvm` to learn whether its linker takes it.
+            command.args = self.line.args.clone();
+        }
         if self.is_in_place_of_linker
             && self.line.lld_only.is_empty()
             && let Some(args) = self.original_args
