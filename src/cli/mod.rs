@@ -9,6 +9,7 @@ mod extract;
 mod files;
 mod inspect;
 mod links;
+mod old_clang;
 mod pack;
 mod prune;
 mod run;
@@ -79,11 +80,13 @@ fn dispatch(program: &Path, args: Vec<OsString>, environment: &Environment) -> R
 
     // LLVM's tools may have a triple before their name, and a version after it.
     if PACKAGERS.iter().any(|packager| name.contains(packager)) {
+        old_clang::hand_back(&name, &args, environment)?;
         let mut pack_args = vec![OsString::from("pack")];
         pack_args.extend(pack::as_llvm_reads(&args)?);
         return subcommand(pack_args, environment);
     }
     if name.contains(WRAPPER) && !asks_about_offlink(&args) {
+        old_clang::hand_back(&name, &args, environment)?;
         return link(Role::Wrapper, args, environment);
     }
 

@@ -1,5 +1,6 @@
 //! The clang that started us. It never says which one it is, but it is our parent process.
 
+use super::llvm::OLDEST_SERVED;
 use crate::format::major_version;
 use crate::sys::environment::Environment;
 use crate::sys::file_name;
@@ -36,6 +37,11 @@ impl Clang {
             return Some(Self { directory: directory.into(), major: Some(major) });
         }
         Some(Self::in_directory(directory))
+    }
+
+    /// Whether it is known to be older than any clang that offlink serves.
+    pub fn is_too_old(&self) -> bool {
+        self.major.is_some_and(|major| major < OLDEST_SERVED)
     }
 
     pub fn in_directory(directory: &Path) -> Self {

@@ -6,7 +6,7 @@ use crate::sys::environment::Environment;
 use crate::target::Triple;
 use std::path::{Path, PathBuf};
 
-const OLDEST_SERVED: u32 = 19;
+pub(super) const OLDEST_SERVED: u32 = 19;
 const NEWEST_KNOWN: u32 = 23;
 
 #[derive(Clone)]
