@@ -57,6 +57,12 @@ impl Environment {
         self.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)
     }
 
+    /// Whether `mold -run` has preloaded its library, which starts mold in place of other linkers.
+    pub fn is_under_mold_run(&self) -> bool {
+        let preloaded = self.variable("LD_PRELOAD").unwrap_or_default();
+        preloaded.to_string_lossy().contains("mold-wrapper.so")
+    }
+
     /// The executable of the process that started us.
     pub fn parent_program(&self) -> Option<&Path> {
         self.parent_program.as_deref()

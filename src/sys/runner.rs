@@ -77,13 +77,25 @@ impl Runner<'_> {
             return Ok(None);
         }
 
-        let mut process = self.shortened(command)?.behind(launcher).to_process(self.environment);
+        let command = self.shortened(command)?.behind(launcher);
+        let mut process = match side {
+            Side::Device if self.environment.is_under_mold_run() => self.outside_mold_run(command),
+            _ => command.to_process(self.environment),
+        };
         if !self.scratch.is_kept() {
             // The tool's own temporary files are then removed with ours.
             process.env("TMPDIR", self.scratch.directory());
         }
         signals::end_with_us(&mut process);
         Ok(Some(process))
+    }
+
+    /// `mold -run` would start mold in place of `ld.lld`, and mold links for no GPU. Its library is
+    /// loaded in this process too, so `env` starts the tool.
+    fn outside_mold_run(&self, command: Command) -> process::Command {
+        let mut process = command.behind(&["/usr/bin/env".into()]).to_process(self.environment);
+        process.env_remove("LD_PRELOAD");
+        process
     }
 
     /// `command`, with its arguments in a response file if they are too long.
