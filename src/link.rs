@@ -328,7 +328,7 @@ fn link_host_only(
         return trace.stage("host link", || runner.run(&command));
     }
 
-    if options.verbose || options.dry_run {
+    if options.verbose || options.dry_run || host.is_probed_by_cmake(environment) {
         report::raw(&command.line());
     }
     if options.dry_run {

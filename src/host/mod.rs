@@ -71,6 +71,15 @@ impl<'a> HostLink<'a> {
         self.is_intercepted && self.line.relocatable
     }
 
+    /// CMake learns which linker a compiler uses from the commands that `-v -Wl,-v` prints
+    /// (`CMakeParseImplicitLinkInfo`). The compiler names only our link, so we must name the linker.
+    pub fn is_probed_by_cmake(&self, environment: &Environment) -> bool {
+        let is_verbose = |args: &[OsString]| args.iter().any(|arg| arg == "-v");
+        self.is_intercepted
+            && is_verbose(&self.line.args)
+            && is_verbose(&environment.parent_arguments())
+    }
+
     /// Whether a wrapper has done the device work and started us as its linker, as far as the
     /// names on the command line show.
     pub fn names_a_registration(&self) -> bool {
