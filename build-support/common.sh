@@ -23,16 +23,25 @@ has_command() {
     command -v "$1" >/dev/null
 }
 
-need_cargo() {
-    if ! has_command cargo; then
-        die "this needs cargo on PATH; https://rustup.rs installs it"
+# need COMMAND ADVICE: ends the script unless COMMAND is there.
+need() {
+    local command=$1
+    local advice=$2
+
+    if ! has_command "$command"; then
+        die "this needs $command; $advice"
     fi
+}
+
+need_cargo() {
+    need cargo "https://rustup.rs installs it"
 }
 
 as_root() {
     if ((EUID == 0)); then
         "$@"
     else
+        need sudo "or run this as root, so that it can install packages"
         sudo "$@"
     fi
 }

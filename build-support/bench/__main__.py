@@ -6,6 +6,7 @@ LLVM comes from $LLVM_BIN. docs/performance.md explains the rows and the columns
 import argparse
 import math
 import os
+import shutil
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -147,12 +148,22 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def need(command: str | Path, advice: str) -> None:
+    if shutil.which(command) is None:
+        raise SystemExit(f"bench: this needs {command}; {advice}")
+
+
 def main() -> None:
     options = parse_options()
 
     # Each row changes the current directory.
     offlink = options.offlink.absolute()
     root = options.directory.absolute()
+
+    need(offlink, "'cargo build --release' makes it")
+    need("strace", "the package of that name has it")
+    for tool in ("clang", "clang-linker-wrapper", "ld.lld", "llvm-ar"):
+        need(LLVM / tool, "build-support/install-test-tools installs it, or LLVM_BIN names another LLVM")
 
     print("| Row | Upstream | offlink | Ratio | Floor | Goal | Own memory |")
     print("|---|--:|--:|--:|--:|--:|--:|")
