@@ -64,10 +64,12 @@ pub fn link(
         Transcript::direct(options.strict).report(missing)?;
     }
 
-    let has_device_work =
-        inputs.concern_devices() || !options.overrides.is_empty() || options.explain.is_some();
+    let has_work = inputs.concern_devices()
+        || !options.overrides.is_empty()
+        || options.explain.is_some()
+        || host.as_ref().is_some_and(|host| host.needs_help(&inputs));
     if let Some(host) = &host
-        && (!has_device_work || host.has_a_registration(&inputs))
+        && (!has_work || host.has_a_registration(&inputs))
     {
         return link_host_only(invocation, host, environment, trace);
     }

@@ -93,6 +93,19 @@ fn is_dpcpp_section(name: &[u8], format: BinaryFormat) -> bool {
     name.strip_prefix(bundle::MAGIC).is_some_and(|id| id.starts_with(b"sycl-"))
 }
 
+/// How many bytes of fat binaries an object adds to the program.
+pub fn fat_binaries_size(object: &[u8]) -> Result<u64> {
+    let object = object::File::parse(object)?;
+    let mut size: u64 = 0;
+    for section in object.sections() {
+        let role = SectionRole::of(section.name_bytes()?, section.flags(), object.format());
+        if matches!(role, Some(SectionRole::FatBinaries | SectionRole::Registration)) {
+            size = size.saturating_add(section.size());
+        }
+    }
+    Ok(size)
+}
+
 /// The nodes for those sections of `object` that hold device code. `file` holds its bytes.
 pub(super) fn parse_sections<'a>(object: &object::File, file: &Data<'a>) -> Result<Vec<Node<'a>>> {
     let mut nodes = Vec::new();

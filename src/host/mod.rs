@@ -122,10 +122,15 @@ impl<'a> HostLink<'a> {
         let mut command = self.command(registrations, &Substitutes::write(inputs, scratch)?);
         self.keep_entries(&mut command);
         command.args(exports::arguments(packages, self.line));
-        if let Some(script) = large_images::script(packages, self.line, &self.linker, scratch)? {
-            command.arg(joined("--script=", script));
+        if large_images::need_script(packages, inputs, self.line, &self.linker) {
+            command.arg(joined("--script=", large_images::write_script(&self.linker, scratch)?));
         }
         Ok(command)
+    }
+
+    /// Whether the link as it was asked for could fail, even if no device code is left to link.
+    pub fn needs_help(&self, inputs: &Inputs) -> bool {
+        large_images::need_script(&[], inputs, self.line, &self.linker)
     }
 
     pub fn has_written_output(&self) -> bool {

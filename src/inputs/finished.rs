@@ -3,7 +3,7 @@
 //! Such a tool leaves the images in the objects, or at least in archive members, and adds an
 //! object that defines what their host code expects. A second link would register them twice.
 
-use super::{DeviceImage, InputStep, Inputs, ObjectId};
+use super::{DeviceImage, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use foldhash::{HashMap, HashSet};
 
@@ -52,13 +52,7 @@ fn find_definers(inputs: &Inputs, scheduler: &Scheduler) -> HashMap<Vec<u8>, Obj
         return definers;
     }
 
-    let mut candidates: Vec<ObjectId> = (0..inputs.objects.len()).collect();
-    for step in &inputs.steps {
-        if let InputStep::Shared { id, .. } = step {
-            candidates.retain(|candidate| candidate != id);
-        }
-    }
-
+    let candidates = inputs.static_objects();
     let definitions = scheduler.map(&candidates, |&id| {
         let mut symbols = inputs.objects[id].symbols().unwrap_or_default();
         symbols.retain(|symbol| symbol.binding.defines() && expected.contains(symbol.name));

@@ -2,6 +2,7 @@
 
 mod convention;
 mod device_code;
+mod fat_binaries;
 mod finished;
 mod object;
 mod scan;
@@ -76,6 +77,9 @@ pub struct Inputs {
     pub libraries: Vec<Library>,
     /// The images that another tool has linked. Their objects no longer list them.
     pub finished: Vec<FinishedImage>,
+    /// The size of the fat binaries that the objects bring along; 0 in a link that is too small
+    /// for it to matter.
+    pub fat_binaries_size: u64,
     /// The header of the first ELF object.
     pub machine: Option<elf::ElfHeader>,
     /// What a script's `ENTRY` names.
@@ -100,6 +104,7 @@ impl Inputs {
     ) -> Result<Self> {
         let mut inputs = walk::walk(line, &[], linker, scheduler)?;
         inputs.old_output = FileIdentity::of(line.output());
+        inputs.fat_binaries_size = fat_binaries::total_size(&inputs, scheduler);
         finished::set_aside(&mut inputs, scheduler);
         Ok(inputs)
     }
@@ -116,6 +121,7 @@ impl Inputs {
         self.check_unchanged()?;
         let mut inputs = walk::walk(line, files, Some(linker), scheduler)?;
         inputs.old_output = self.old_output;
+        inputs.fat_binaries_size = self.fat_binaries_size;
         finished::set_aside(&mut inputs, scheduler);
         Ok(inputs)
     }
@@ -142,6 +148,13 @@ impl Inputs {
             }
         }
         lazy
+    }
+
+    /// Every object but the shared libraries.
+    fn static_objects(&self) -> Vec<ObjectId> {
+        let shared = self.libraries.iter().filter(|library| library.is_shared);
+        let shared: BTreeSet<ObjectId> = shared.map(|library| library.objects.start).collect();
+        (0..self.objects.len()).filter(|id| !shared.contains(id)).collect()
     }
 
     /// Whether the link replaces one of its inputs, as `ld -r -o a.o a.o b.o` does.

@@ -77,6 +77,11 @@ impl Object {
         bytes.with_context(|| format!("{} changed during the link", self.source.path.display()))
     }
 
+    /// Its size in the file.
+    pub fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
     pub fn blob(&self) -> Result<Blob> {
         Ok(self.source.contents()?.share(self.bytes()?))
     }
