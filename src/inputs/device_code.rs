@@ -98,6 +98,11 @@ impl DeviceImage {
                 self_registered.push(SelfRegistered { name: name.into(), is_kernel: true });
             }
         }
+        for name in module.variables {
+            if host_symbols.contains(name) {
+                self_registered.push(SelfRegistered { name: name.into(), is_kernel: false });
+            }
+        }
 
         // Device functions alone are no reason for a device link. The old driver may have done it.
         let kind = convention.runtime();

@@ -53,6 +53,7 @@ mod field {
     pub const FUNCTION_IS_DECLARATION: usize = 4;
     pub const VARIABLE_INITIALIZER: usize = 4;
     pub const VARIABLE_SECTION: usize = 7;
+    pub const VARIABLE_IS_EXTERNALLY_INITIALIZED: usize = 11;
 }
 
 /// The code of the record that a metadata block starts with.
@@ -86,6 +87,8 @@ pub struct DeviceModule<'a> {
     pub triple: String,
     pub processor: String,
     pub kernels: Vec<&'a [u8]>,
+    /// The variables that it defines, and that the host may write.
+    pub variables: Vec<&'a [u8]>,
     pub is_thin: bool,
     /// The PTX version that its functions were compiled for, such as 88.
     pub ptx_version: Option<u32>,
@@ -158,8 +161,11 @@ impl<'a> DeviceModule<'a> {
                     self.kernels.push(global_name(&record, strings)?);
                 }
                 BlockItem::Record(record) if record.code == module_code::VARIABLE => {
-                    if let Some(id) = global_name(&record, strings)?.strip_prefix(HIP_UNIT_PREFIX) {
+                    let name = global_name(&record, strings)?;
+                    if let Some(id) = name.strip_prefix(HIP_UNIT_PREFIX) {
                         self.hip_unit_id = id;
+                    } else if defines_host_writable_variable(&record) {
+                        self.variables.push(name);
                     }
                 }
                 BlockItem::Block(mut block) if block.id == block::ATTRIBUTE_GROUPS => {
@@ -209,6 +215,11 @@ fn first_file_size(bytes: &[u8]) -> Result<usize> {
         blocks.take(u64::from(word_count) * 4)?;
     }
     Ok(bytes.len() - blocks.rest.len())
+}
+
+fn defines_host_writable_variable(variable: &Record) -> bool {
+    variable.field(field::VARIABLE_INITIALIZER) != 0
+        && variable.field(field::VARIABLE_IS_EXTERNALLY_INITIALIZED) != 0
 }
 
 fn defines_kernel(record: &Record) -> bool {
