@@ -130,7 +130,8 @@ impl<'a> HostLink<'a> {
 
     /// Whether the link as it was asked for could fail, even if no device code is left to link.
     pub fn needs_help(&self, inputs: &Inputs) -> bool {
-        large_images::need_script(&[], inputs, self.line, &self.linker)
+        !inputs.aliases.is_empty()
+            || large_images::need_script(&[], inputs, self.line, &self.linker)
     }
 
     pub fn has_written_output(&self) -> bool {
@@ -177,7 +178,7 @@ impl<'a> HostLink<'a> {
             command.response_style = ResponseStyle::Link;
         }
 
-        command.args(substitutes.search_options());
+        command.args(&substitutes.options);
 
         let insertion_point = self.line.insertion_point();
         for (index, arg) in self.line.args.iter().enumerate() {

@@ -1,11 +1,12 @@
-//! What the host linker gets in place of the files that it could not read.
+//! What the host linker gets in place of the files that it could not read, and of the symbols
+//! that it would not find.
 //!
 //! An offload binary that is a file of its own has no host code, and is left out. Of a bundle the
 //! linker gets the host code, and of an archive with bundles a copy that has their host code.
 
 use crate::format::Magic;
 use crate::format::archive::NewMember;
-use crate::inputs::{Inputs, Object};
+use crate::inputs::{Inputs, Object, SymbolAlias};
 use crate::sys::joined;
 use crate::sys::rope::Rope;
 use crate::sys::scratch::Scratch;
@@ -18,8 +19,8 @@ use std::path::{Path, PathBuf};
 pub struct Substitutes<'a> {
     /// By the name on the command line. `None` leaves the file out.
     files: HashMap<&'a OsStr, Option<PathBuf>>,
-    /// The directories of the archives that `-l` must find first.
-    search_dirs: Vec<PathBuf>,
+    /// These must come before the line's own, so that `-l` finds our copy of an archive first.
+    pub options: Vec<OsString>,
 }
 
 impl<'a> Substitutes<'a> {
@@ -39,16 +40,15 @@ impl<'a> Substitutes<'a> {
             if members.iter().any(|member| member.unbundled.is_some()) {
                 let directory = substitutes.add(&library.path, &archive_of(members)?, scratch)?;
                 if library.was_searched {
-                    substitutes.search_dirs.push(directory);
+                    substitutes.options.push(joined("-L", directory));
                 }
             }
         }
-        Ok(substitutes)
-    }
 
-    /// These must come before the line's own `-L` options.
-    pub fn search_options(&self) -> impl Iterator<Item = OsString> {
-        self.search_dirs.iter().map(|directory| joined("-L", directory))
+        for SymbolAlias { name, aliasee, .. } in &inputs.aliases {
+            substitutes.options.push(format!("--defsym={name}={aliasee}").into());
+        }
+        Ok(substitutes)
     }
 
     /// What becomes of one argument of the line.

@@ -27,14 +27,27 @@ impl Convention {
     /// `host_symbols`. The names are those of `makeModuleCtorFunction` in clang's `CGCUDANV.cpp`.
     pub fn of_old_hip(unit_id: &[u8], host_symbols: &HashSet<&[u8]>) -> Self {
         // With -fuse-cuid=none the names have no suffix.
-        for suffix in [[b"_", unit_id].concat(), Vec::new()] {
-            let fatbin = [HIP_FATBIN, &suffix].concat();
-            if host_symbols.contains(&fatbin[..]) {
-                let handle = [HIP_HANDLE, &suffix].concat();
-                return Self::HipBundle { fatbin: fatbin.into(), handle: handle.into() };
+        for convention in [Self::of_hip_unit(unit_id), Self::hip_bundle(b"")] {
+            if host_symbols.contains(convention.expected_symbols()[0]) {
+                return convention;
             }
         }
         Self::Library
+    }
+
+    pub fn of_hip_unit(unit_id: &[u8]) -> Self {
+        Self::hip_bundle(&[b"_", unit_id].concat())
+    }
+
+    fn hip_bundle(suffix: &[u8]) -> Self {
+        let fatbin = [HIP_FATBIN, suffix].concat().into();
+        let handle = [HIP_HANDLE, suffix].concat().into();
+        Self::HipBundle { fatbin, handle }
+    }
+
+    /// Whether some file of HIP's old driver could expect `name`.
+    pub fn is_hip_symbol(name: &[u8]) -> bool {
+        name.starts_with(HIP_FATBIN) || name.starts_with(HIP_HANDLE)
     }
 
     /// The symbols that the file's host code refers to, and that the registration must define.

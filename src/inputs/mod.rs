@@ -4,6 +4,7 @@ mod convention;
 mod device_code;
 mod fat_binaries;
 mod finished;
+mod forgotten;
 mod object;
 mod scan;
 mod search;
@@ -16,6 +17,7 @@ mod walk;
 pub use convention::Convention;
 pub use device_code::{DeviceCode, DeviceImage};
 pub use finished::FinishedImage;
+pub use forgotten::SymbolAlias;
 pub use object::{Object, Registered};
 
 use crate::args::CommandLine;
@@ -77,6 +79,8 @@ pub struct Inputs {
     pub libraries: Vec<Library>,
     /// The images that another tool has linked. Their objects no longer list them.
     pub finished: Vec<FinishedImage>,
+    /// The symbols that such a tool should have defined for them.
+    pub aliases: Vec<SymbolAlias>,
     /// The size of the fat binaries that the objects bring along; 0 in a link that is too small
     /// for it to matter.
     pub fat_binaries_size: u64,
