@@ -91,7 +91,9 @@ impl OffloadData {
                 Some(Variable::Entry { symbol, table })
                     if record.code == constant_code::AGGREGATE =>
                 {
-                    entries.push(UnresolvedEntry { symbol, table, field_ids: record.fields });
+                    // Each ID is as wide as the greatest one needs, which may be exactly a byte.
+                    let field_ids = record.into_values();
+                    entries.push(UnresolvedEntry { symbol, table, field_ids });
                 }
                 None if record.code == constant_code::INTEGER => {
                     // The lowest bit is the sign.

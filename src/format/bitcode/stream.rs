@@ -105,6 +105,14 @@ impl Record<'_> {
         self.fields.get(index).copied().unwrap_or(0)
     }
 
+    /// All the fields, with those that the writer happened to store as an array of bytes.
+    pub fn into_values(mut self) -> Vec<u64> {
+        let mut bytes = Vec::new();
+        self.tail.append_to(&mut bytes);
+        self.fields.extend(bytes.into_iter().map(u64::from));
+        self.fields
+    }
+
     /// The record as a string, however it was encoded.
     pub fn text(&self) -> Vec<u8> {
         let mut text = self.fields.iter().map(|&field| field as u8).collect();
