@@ -453,7 +453,7 @@ fn kinds_with_entries(
 
     // The user's own device objects may belong to archive members whose entries we have not read.
     for group in &selection.groups {
-        if !options.device_linker.for_triple(&group.target.triple).is_empty() {
+        if !options.device_linker.for_target(&group.target).is_empty() {
             kinds.extend(&group.kinds);
         }
     }

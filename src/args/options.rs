@@ -1,6 +1,6 @@
 //! What our own options and variables ask for.
 
-use crate::target::{Arch, OffloadKind, Triple};
+use crate::target::{Arch, OffloadKind, Target, Triple};
 use bstr::ByteSlice;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -41,8 +41,8 @@ impl DeviceArgs {
         }
     }
 
-    pub fn for_triple(&self, triple: &Triple) -> Vec<OsString> {
-        self.0.iter().filter(|arg| arg.is_for(triple)).map(|arg| arg.text.clone()).collect()
+    pub fn for_target(&self, target: &Target) -> Vec<OsString> {
+        self.0.iter().filter(|arg| arg.is_for(target)).map(|arg| arg.text.clone()).collect()
     }
 }
 
@@ -64,9 +64,15 @@ impl DeviceArg {
         Self { triple: None, text: value.into() }
     }
 
-    /// A bare processor, such as `amdgcn`, stands for each of its triples.
-    fn is_for(&self, triple: &Triple) -> bool {
-        self.triple.as_ref().is_none_or(|own| own == triple || own.text() == triple.cpu())
+    fn is_for(&self, target: &Target) -> bool {
+        let Some(own) = &self.triple else { return true };
+        if own.processor().is_some_and(|processor| processor != target.arch.processor()) {
+            return false;
+        }
+
+        // A first field alone, such as `amdgcn`, stands for each of its triples.
+        let is_first_field = !own.text().contains('-');
+        *own == target.triple || (is_first_field && own.cpu() == target.triple.cpu())
     }
 }
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::target::Triple;
+use crate::target::Target;
 use std::path::Path;
 
 fn split(text: &str) -> Vec<OsString> {
@@ -70,7 +70,7 @@ mod own_options {
         )
         .options;
 
-        let for_amd = options.device_linker.for_triple(&Triple::new("amdgcn-amd-amdhsa"));
+        let for_amd = options.device_linker.for_target(&Target::new("amdgcn-amd-amdhsa", ""));
         assert_eq!(for_amd, ["-a", "--defsym=c=d", "-e"]);
     }
 

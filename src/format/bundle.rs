@@ -127,7 +127,7 @@ impl<'a> BundleEntry<'a> {
 
 /// The ID under which the HIP runtime looks for `target`.
 pub fn id(target: &Target) -> String {
-    format!("hip-{}--{}", target.triple.text().trim_end_matches('-'), target.arch)
+    format!("hip-{}-{}", target.triple.four_fields(), target.arch)
 }
 
 /// Reads an entry's ID; `None` for the host's.

@@ -110,7 +110,7 @@ impl<'a> DevicePlan<'a> {
         if backend == Backend::Cpu {
             library_dirs.last.extend(host.line.search_dirs.iter().cloned());
         }
-        let mut user_args = options.device_linker.for_triple(&group.target.triple);
+        let mut user_args = options.device_linker.for_target(&group.target);
         if matches!(backend, Backend::Nvptx | Backend::Spirv) {
             user_args = libraries::add_to_inputs(&mut link, &user_args, &library_dirs, scheduler)?;
         }
@@ -190,10 +190,12 @@ fn device_inputs(group: &Group, inputs: &Inputs, options: &Options) -> Result<Ve
         device_inputs.push(DeviceInput { origin, bytes: selected.image.bytes.clone() });
     }
 
-    let triple = group.target.triple.text();
-    let mut selectors = vec![triple.to_owned()];
-    for kind in &group.kinds {
-        selectors.push(format!("{kind}-{triple}-{}", group.target.arch));
+    let mut selectors = Vec::new();
+    for triple in group.target.triple.spellings() {
+        for kind in &group.kinds {
+            selectors.push(format!("{kind}-{triple}-{}", group.target.arch));
+        }
+        selectors.push(triple);
     }
     for library in &options.bitcode_libraries {
         if selectors.contains(&library.selector) {
@@ -206,7 +208,7 @@ fn device_inputs(group: &Group, inputs: &Inputs, options: &Options) -> Result<Ve
 
 fn compiler_flags(link: &DeviceLink, options: &Options) -> CompilerFlags {
     let mut given = options.legacy_flags.clone();
-    given.extend(options.device_compiler.for_triple(&link.target.triple));
+    given.extend(options.device_compiler.for_target(&link.target));
 
     let mut flags = CompilerFlags::parse(given);
     flags.ptxas_args = [options.ptxas_args.clone(), flags.ptxas_args].concat();

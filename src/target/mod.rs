@@ -19,7 +19,14 @@ pub struct Target {
 
 impl Target {
     pub fn new(triple: &str, arch: &str) -> Self {
-        Self { triple: Triple::new(triple), arch: Arch::new(arch) }
+        let triple = Triple::new(triple);
+        let mut arch = Arch::new(arch);
+        if arch.is_generic()
+            && let Some(processor) = triple.processor()
+        {
+            arch = Arch::new(&processor);
+        }
+        Self { triple, arch }
     }
 
     /// Whether code built for `self` may go into an image for `other`. This goes one way.

@@ -91,3 +91,38 @@ fn each_versions_number_for_a_kind_is_read_back() {
     assert_eq!(OffloadKind::Hip.number(LlvmVersion(20)), 3);
     assert_eq!(OffloadKind::Hip.number(LlvmVersion(21)), 4);
 }
+
+#[test]
+fn each_spelling_of_amds_triple_has_one_id() {
+    let spellings = [
+        "amdgcn-amd-amdhsa-unknown",
+        "amdgcn-amd-amdhsa-",
+        "amdgcn-amd-amdhsa-llvm",
+        "amdgcn--amdhsa",
+        "amdgpu-amd-amdhsa",
+        "amdgpu9.0a-amd-amdhsa",
+    ];
+    for triple in spellings.map(Triple::new) {
+        assert_eq!(triple, Triple::new("amdgcn-amd-amdhsa"));
+        assert_eq!(triple.four_fields(), "amdgcn-amd-amdhsa-");
+    }
+    assert_ne!(Triple::new("amdgcn-amd-amdpal"), Triple::new("amdgcn-amd-amdhsa"));
+}
+
+#[test]
+fn an_id_has_four_fields() {
+    assert_eq!(Triple::new("spirv64-amd-amdhsa-unknown").four_fields(), "spirv64-amd-amdhsa-");
+    assert_eq!(Triple::new("spirv64").four_fields(), "spirv64-unknown-unknown-");
+    assert_eq!(Triple::linux("x86_64").four_fields(), "x86_64-unknown-linux-gnu");
+}
+
+#[test]
+fn a_triple_may_name_the_gpu() {
+    assert_eq!(Target::new("amdgpu9.0a-amd-amdhsa", "generic").arch, Arch::new("gfx90a"));
+    assert_eq!(Target::new("amdgpu10.30-amd-amdhsa", "").arch, Arch::new("gfx1030"));
+    assert_eq!(
+        Target::new("amdgpu9.0a-amd-amdhsa", "gfx90a:xnack+").arch,
+        Arch::new("gfx90a:xnack+")
+    );
+    assert!(Target::new("amdgpu10.3-amd-amdhsa", "").arch.is_generic());
+}

@@ -6,6 +6,9 @@ use std::hash::{Hash, Hasher};
 /// The fields that say nothing about the target: placeholders, and the vendors of CPU systems.
 const IGNORED_FIELDS: [&str; 7] = ["", "unknown", "pc", "ibm", "conda", "redhat", "suse"];
 
+/// The triple under which AMD's runtimes know every one of its GPUs.
+const AMD_HSA: &str = "amdgcn-amd-amdhsa";
+
 /// Which back end links for a triple.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -33,6 +36,10 @@ impl Triple {
                 canonical.push_str(field);
             }
         }
+
+        if canonical.starts_with("amdgcn-") && canonical.contains("-amdhsa") {
+            canonical = AMD_HSA.into();
+        }
         Self { text: text.into(), canonical }
     }
 
@@ -59,6 +66,43 @@ impl Triple {
         &self.canonical
     }
 
+    /// The names that a directory or an option may have for this triple, the likeliest first.
+    pub fn spellings(&self) -> Vec<String> {
+        let mut spellings = vec![self.text.clone(), self.three_fields(), self.canonical.clone()];
+        if let Some(rest) = self.canonical.strip_prefix("amdgcn") {
+            spellings.push(format!("amdgpu{rest}"));
+        }
+        spellings
+    }
+
+    /// The triple with exactly four fields, as the ID of a bundle's entry has it. The last is
+    /// empty unless it names an environment.
+    pub fn four_fields(&self) -> String {
+        if self.canonical == AMD_HSA {
+            return format!("{AMD_HSA}-");
+        }
+        let environment = self.text.splitn(4, '-').nth(3).filter(|&field| field != "unknown");
+        format!("{}-{}", self.three_fields(), environment.unwrap_or_default())
+    }
+
+    /// The processor, the vendor and the system.
+    fn three_fields(&self) -> String {
+        let mut fields: Vec<_> = self.text.split('-').collect();
+        fields.resize(3, "unknown");
+        fields.join("-")
+    }
+
+    /// The one GPU that the triple names, as `amdgpu9.0a` names `gfx90a`. A family, such as
+    /// `amdgpu9` or `amdgpu10.3`, has fewer digits.
+    pub fn processor(&self) -> Option<String> {
+        let version = self.text.split('-').next()?.strip_prefix("amdgpu")?;
+        let (major, minor_and_stepping) = version.split_once('.')?;
+        if minor_and_stepping.len() != 2 {
+            return None;
+        }
+        Some(format!("gfx{major}{minor_and_stepping}"))
+    }
+
     pub fn cpu(&self) -> &str {
         self.canonical.split('-').next().unwrap_or_default()
     }
@@ -68,7 +112,7 @@ impl Triple {
             "nvptx" | "nvptx64" => Some(Family::Nvptx),
             "x86_64" | "i386" | "aarch64" | "aarch64_be" | "powerpc64" | "powerpc64le"
             | "s390x" | "loongarch64" | "riscv64" => Some(Family::Cpu),
-            cpu if cpu == "amdgcn" || cpu.starts_with("amdgpu") => Some(Family::Amdgpu),
+            "amdgcn" => Some(Family::Amdgpu),
             cpu if cpu.starts_with("spirv") => Some(Family::Spirv),
             _ => None,
         }
@@ -97,6 +141,8 @@ fn canonical_cpu(cpu: &str) -> &str {
         "ppc64" => "powerpc64",
         "ppc64le" => "powerpc64le",
         "systemz" => "s390x",
+        // LLVM 23 added the name `amdgpu`, which may have a GPU's version after it.
+        other if other.starts_with("amdgpu") => "amdgcn",
         other => other,
     }
 }

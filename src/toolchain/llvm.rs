@@ -92,8 +92,7 @@ impl<'a> Llvm<'a> {
     pub fn library_dirs(&self, tool: &str, triple: &Triple) -> Vec<PathBuf> {
         let owners = self.library_owners(tool);
         let for_triple = |lib: PathBuf| {
-            let mut spellings = [triple.text(), triple.canonical()].into_iter();
-            spellings.find(|name| lib.join(name).is_dir()).map(|name| lib.join(name))
+            triple.spellings().iter().map(|name| lib.join(name)).find(|path| path.is_dir())
         };
 
         let runtimes = owners.iter().map(Clang::lib_dir).find_map(for_triple);
