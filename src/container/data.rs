@@ -18,6 +18,9 @@ pub enum Data<'a> {
     Shared(Blob),
     /// A part of a bundle that is decompressed when the bytes are first asked for.
     Compressed { bundle: Arc<CompressedBundle<'a>>, offset: u64, size: u64 },
+    /// A part of an offload binary that had to be decompressed for its entries to be read.
+    /// `ratio` is that binary's compressed size over its uncompressed size.
+    Decompressed { bytes: Blob, ratio: f64 },
     /// An image that is compressed by itself, and is also decompressed on demand.
     CompressedImage(Arc<CompressedImage<'a>>),
 }
@@ -50,18 +53,21 @@ impl<'a> Data<'a> {
     pub fn size(&self) -> u64 {
         match self {
             Self::Borrowed(bytes) => bytes.len() as u64,
-            Self::Shared(blob) => blob.len() as u64,
+            Self::Shared(blob) | Self::Decompressed { bytes: blob, .. } => blob.len() as u64,
             Self::Compressed { size, .. } => *size,
             Self::CompressedImage(image) => image.compressed.size,
         }
     }
 
-    /// How much of the file these bytes account for: in a compressed bundle, a share by size.
+    /// How much of the file these bytes account for: if compressed, a share by size.
     pub fn stored_size(&self) -> u64 {
         if let Self::CompressedImage(image) = self {
             return image.stored.size();
         }
 
+        if let Self::Decompressed { bytes, ratio } = self {
+            return (bytes.len() as f64 * ratio) as u64;
+        }
         let Self::Compressed { bundle, size, .. } = self else { return self.size() };
         let stored = bundle.header.total_size as f64;
         (stored * *size as f64 / bundle.entries_size.max(1) as f64) as u64
@@ -72,7 +78,7 @@ impl<'a> Data<'a> {
     pub fn bytes(&self) -> Result<&[u8]> {
         match self {
             Self::Borrowed(bytes) => Ok(bytes),
-            Self::Shared(blob) => Ok(blob),
+            Self::Shared(blob) | Self::Decompressed { bytes: blob, .. } => Ok(blob),
             Self::Compressed { bundle, offset, size } => {
                 let uncompressed = bundle.decompress_once(&Spool::in_memory())?;
                 Ok(slice(uncompressed, *offset, *size, "a bundle's entry")?)
@@ -86,7 +92,7 @@ impl<'a> Data<'a> {
     pub fn to_blob(&self, spool: &Spool) -> Result<Blob> {
         match self {
             Self::Borrowed(bytes) => Ok(bytes.to_vec().into()),
-            Self::Shared(blob) => Ok(blob.clone()),
+            Self::Shared(blob) | Self::Decompressed { bytes: blob, .. } => Ok(blob.clone()),
             Self::Compressed { bundle, .. } => {
                 let uncompressed = bundle.decompress_once(spool)?;
                 Ok(uncompressed.share(self.bytes()?))
@@ -106,6 +112,9 @@ impl<'a> Data<'a> {
     pub(super) fn part(&self, part: &[u8]) -> Self {
         if let Self::Shared(blob) = self {
             return Self::Shared(blob.share(part));
+        }
+        if let Self::Decompressed { bytes, ratio } = self {
+            return Self::Decompressed { bytes: bytes.share(part), ratio: *ratio };
         }
         if let Self::Borrowed(whole) = self
             && let Some(start) = part.first().and_then(|first| whole.element_offset(first))

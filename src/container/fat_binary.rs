@@ -14,7 +14,7 @@ pub(super) fn parse_offload_binaries(section: Data<'_>) -> Result<Node<'_>> {
     let mut binaries = Vec::new();
     let mut rest = section.bytes()?;
     while !rest.is_empty() {
-        let binary = parse_offload_binary(&section, rest, None)?;
+        let binary = parse_offload_binary(&section, rest)?;
         rest = skip_padding(&rest[binary.data.size() as usize..]);
         binaries.push(binary);
     }
@@ -28,7 +28,7 @@ pub(super) fn parse_fat_binaries(section: Data<'_>) -> Result<Node<'_>> {
     let mut rest = skip_padding(bytes);
     while !rest.is_empty() {
         let fat_binary = match Magic::of(rest) {
-            Magic::OffloadBinary => parse_offload_binary(&section, rest, None)?,
+            Magic::OffloadBinary => parse_offload_binary(&section, rest)?,
             Magic::Bundle => parse_bundle(&section, rest)?,
             Magic::CompressedBundle => parse_compressed_bundle(&section, rest)?,
             Magic::NvidiaFatbinary => nvidia::parse_fatbinary(&section, rest)?,
@@ -52,9 +52,25 @@ pub(super) fn parse_fat_binaries(section: Data<'_>) -> Result<Node<'_>> {
 // Each function below reads the fat binary at the start of `bytes`, which are a part of `section`.
 // The node's data ends where the fat binary does.
 
+fn parse_offload_binary<'a>(section: &Data<'a>, bytes: &[u8]) -> Result<Node<'a>> {
+    let Some(offload::Decompressed { binary, stored_size }) = offload::decompress(bytes)? else {
+        return parse_uncompressed_offload_binary(section, bytes, None);
+    };
+    let ratio = stored_size as f64 / binary.len() as f64;
+    let binary = Data::Decompressed { bytes: binary.into(), ratio };
+
+    // The node stands for the compressed bytes, and only its children for parts of the others.
+    let mut node = parse_uncompressed_offload_binary(&binary, binary.bytes()?, None)?;
+    node.data = section.part(&bytes[..stored_size]);
+    if let NodeKind::OffloadBinary { decompressed, .. } = &mut node.kind {
+        *decompressed = Some(binary);
+    }
+    Ok(node)
+}
+
 /// Intel's container may itself be an offload binary. Its images then take `outer_label`, that of
 /// the offload binary around it.
-fn parse_offload_binary<'a>(
+fn parse_uncompressed_offload_binary<'a>(
     section: &Data<'a>,
     bytes: &[u8],
     outer_label: Option<&ImageLabel>,
@@ -71,7 +87,7 @@ fn parse_offload_binary<'a>(
 
         let wrapped = match Magic::of(image) {
             Magic::OffloadBinary if outer_label.is_none() => {
-                vec![parse_offload_binary(section, image, Some(&label))?]
+                vec![parse_uncompressed_offload_binary(section, image, Some(&label))?]
             }
             Magic::Elf if label.triple.starts_with("spirv") => {
                 let modules = intel::modules(&object::File::parse(image)?)?.into_iter();
@@ -84,7 +100,9 @@ fn parse_offload_binary<'a>(
         };
         children.push(Node::new(NodeKind::IntelContainer(label), section.part(image), wrapped));
     }
-    Ok(Node::new(NodeKind::OffloadBinary { version }, section.part(&bytes[..size]), children))
+
+    let kind = NodeKind::OffloadBinary { version, decompressed: None };
+    Ok(Node::new(kind, section.part(&bytes[..size]), children))
 }
 
 fn parse_bundle<'a>(section: &Data<'a>, bytes: &[u8]) -> Result<Node<'a>> {

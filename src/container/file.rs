@@ -15,7 +15,8 @@ use object::{Object, ObjectSection};
 pub const MAX_ARCHIVE_NESTING: usize = 16;
 pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
 
-/// Reads the headers of a file and of every container in it. No image is read or decompressed.
+/// Reads the headers of a file and of every container in it. No image is read, and only a
+/// compressed offload binary is decompressed.
 pub fn parse(file: Data<'_>) -> Result<Node<'_>> {
     let root = parse_at_depth(file, 0)?;
     if !matches!(root.kind, NodeKind::Other) {

@@ -28,6 +28,7 @@ pub mod hip;
 mod host;
 mod node;
 pub mod nvidia;
+pub mod offload_binary;
 mod rebuild;
 #[cfg(test)]
 mod tests;

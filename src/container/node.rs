@@ -1,7 +1,9 @@
 //! The tree of containers, and the list of its images.
 
+use super::Result;
 use super::data::{CompressedBundle, Data};
 use crate::format::nvidia::EntryKind;
+use crate::format::offload::{self, OffloadHeader};
 use crate::target::Target;
 use bstr::{BString, ByteSlice};
 use std::borrow::Cow;
@@ -29,6 +31,8 @@ pub(super) enum NodeKind<'a> {
     FatBinaries,
     OffloadBinary {
         version: u32,
+        /// What the node's data decompresses to, if it is compressed. The children are parts of this.
+        decompressed: Option<Data<'a>>,
     },
     Bundle,
     CompressedBundle(Arc<CompressedBundle<'a>>),
@@ -115,6 +119,16 @@ impl<'a> Node<'a> {
             NodeKind::Image(label) | NodeKind::IntelContainer(label) => Some(label),
             _ => None,
         }
+    }
+
+    /// If this is an offload binary, all that it says about each of its children.
+    pub(super) fn offload_headers(&self) -> Result<Vec<OffloadHeader<'_>>> {
+        let NodeKind::OffloadBinary { decompressed, .. } = &self.kind else {
+            return Ok(Vec::new());
+        };
+        let binary = decompressed.as_ref().unwrap_or(&self.data);
+        let images = offload::parse_all(binary.bytes()?)?;
+        Ok(images.into_iter().map(|image| image.header).collect())
     }
 
     /// Every image at or below this node, in the order in which they are stored.

@@ -8,6 +8,7 @@
 use super::data::CompressedBundle;
 use super::hip::{self, BundledImage, Compression};
 use super::node::{ImageLabel, Node, NodeKind, Position};
+use super::offload_binary::{self, NewImage};
 use super::{ContainerError, Result};
 use crate::format::archive::NewMember;
 use crate::format::bundle::{BundleEntry, Table};
@@ -171,15 +172,17 @@ impl Rebuilder<'_> {
                 continue;
             }
 
-            // A binary of version 2 may hold several images. Each that stays gets a binary of its
-            // own, with all of its strings, of which the tree has only the target.
-            let entries = offload::parse_all(binary.data.bytes()?)?;
-            for (entry, image) in entries.iter().zip(&binary.children) {
+            // From version 2 on, a binary may hold several images.
+            let mut kept = Vec::new();
+            for (header, image) in binary.offload_headers()?.into_iter().zip(&binary.children) {
                 if !self.drops(image) {
-                    rebuilt.push(entry.header.encode(image.data.size()));
-                    rebuilt.push(self.blob(image)?);
-                    rebuilt.align(offload::ALIGNMENT);
+                    kept.push(NewImage { header, bytes: self.blob(image)? });
                 }
+            }
+            if let NodeKind::OffloadBinary { decompressed: Some(_), .. } = binary.kind {
+                rebuilt.append(&offload_binary::compressed(&kept, LEVELS[0], self.spool)?);
+            } else {
+                rebuilt.append(&offload_binary::concatenated(&kept));
             }
         }
         Ok(rebuilt)

@@ -13,6 +13,7 @@ use crate::format::{Magic, bundle, offload};
 use crate::sys::blob::Blob;
 use crate::sys::spool::Spool;
 use bstr::ByteSlice;
+use crate::sys::spool::Spool;
 use object::{Object, ObjectSection};
 
 #[derive(Default)]
@@ -84,10 +85,10 @@ impl HostObject {
             for binary in
                 fat_binary::parse_offload_binaries(Data::Shared(section.clone()))?.children
             {
-                let NodeKind::OffloadBinary { version } = binary.kind else { continue };
+                let NodeKind::OffloadBinary { version, .. } = binary.kind else { continue };
                 for image in binary.children {
                     if let NodeKind::Image(label) | NodeKind::IntelContainer(label) = image.kind {
-                        let bytes = section.share(image.data.bytes()?);
+                        let bytes = image.data.to_blob(&Spool::in_memory())?;
                         let packaging = Packaging::OffloadBinary { version };
                         images.push(UnlinkedImage { label, bytes, packaging });
                     }

@@ -1,19 +1,23 @@
 //! LLVM's offload binary: a device image with a few strings that describe it.
 //!
 //! ```text
-//! a `FileHeader`
+//! a `FileHeader`, and from version 3 on a `u64`: 0, or the size of the binary when decompressed
 //! an `Entry` for each image; version 1 has exactly one
 //! a `StringEntry` for each key and value
 //! the strings, then the images
 //! ```
 //!
 //! Offsets count from the magic. A section holds any number of binaries, one after another.
+//! In a compressed binary, all that follows the header is one zstd or zlib stream.
 //! The source is LLVM's `Object/OffloadBinary.h`.
 
+mod compression;
 mod read;
 mod write;
 
+pub use compression::{Decompressed, compressed_header, decompress};
 pub use read::{parse_all, parse_one};
+pub use write::encode_start;
 
 use super::{Result, malformed, pod_struct};
 use crate::target::OffloadKind;
@@ -26,8 +30,9 @@ pub const SECTION: &str = ".llvm.offloading";
 pub const RELOCATABLE_SECTION: &str = ".llvm.offloading.relocatable";
 pub const SECTION_TYPE: object::elf::SectionType = object::elf::SectionType(0x6fff_4c0b);
 pub const ALIGNMENT: u64 = 8;
+/// The first version that can be compressed, and the newest that we know.
+pub const COMPRESSIBLE_VERSION: u32 = 3;
 
-const HEADER_SIZE: u64 = size_of::<FileHeader>() as u64;
 const ENTRY_SIZE: u64 = size_of::<Entry>() as u64;
 /// The length of the longest key, triple or architecture.
 const MAX_WORD: usize = 256;
@@ -36,7 +41,7 @@ pod_struct! {
     struct FileHeader {
         magic: [u8; 4],
         version: U32<LE>,
-        /// The size of the whole binary, with its padding.
+        /// The size of the whole binary, with its padding unless it is compressed.
         size: U64<LE>,
         entries_offset: U64<LE>,
         /// In version 1 the size of the entry; in later ones the number of entries.
@@ -62,6 +67,11 @@ pod_struct! {
         key_offset: U64<LE>,
         value_offset: U64<LE>,
     }
+}
+
+pub fn header_size(version: u32) -> u64 {
+    let uncompressed_size_field = if version < COMPRESSIBLE_VERSION { 0 } else { size_of::<u64>() };
+    (size_of::<FileHeader>() + uncompressed_size_field) as u64
 }
 
 fn string_entry_size(version: u32) -> u64 {

@@ -1,8 +1,9 @@
-//! Reads offload binaries of any known version.
+//! Reads offload binaries of any known version, once they are decompressed.
 
+use super::compression::uncompressed_size;
 use super::{
-    ENTRY_SIZE, Entry, FileHeader, HEADER_SIZE, ImageKind, MAGIC, MAX_WORD, OffloadHeader,
-    OffloadImage, StringEntry, plain_word, string_entry_size,
+    ENTRY_SIZE, Entry, FileHeader, ImageKind, MAGIC, MAX_WORD, OffloadHeader, OffloadImage,
+    StringEntry, header_size, plain_word, string_entry_size,
 };
 use crate::format::{Cursor, Result, c_string, malformed, skip_padding, slice};
 use crate::target::OffloadKind;
@@ -29,16 +30,17 @@ pub fn parse_one<'a>(bytes: &'a [u8], images: &mut Vec<OffloadImage<'a>>) -> Res
         malformed!("the offload binary has a wrong magic number");
     }
     let header: &FileHeader = Cursor::new(bytes, "the offload binary's header").read()?;
+    let version = header.version.get(LE);
     let entry_count = entry_count(header)?;
+    if uncompressed_size(bytes).is_some() {
+        malformed!("a compressed offload binary is not expected here");
+    }
 
     let size = header.size.get(LE);
-    if size < HEADER_SIZE + ENTRY_SIZE {
+    if size < header_size(version) + ENTRY_SIZE {
         malformed!("the offload binary's size, {size}, is less than its header's");
     }
-    let binary = Binary {
-        bytes: slice(bytes, 0, size, "the offload binary")?,
-        version: header.version.get(LE),
-    };
+    let binary = Binary { bytes: slice(bytes, 0, size, "the offload binary")?, version };
 
     let entries_offset = header.entries_offset.get(LE);
     let mut entries =
@@ -58,10 +60,10 @@ fn entry_count(header: &FileHeader) -> Result<u64> {
     match header.version.get(LE) {
         1 if field == ENTRY_SIZE => Ok(1),
         1 => malformed!("the offload binary's entry has size {field}, not {ENTRY_SIZE}"),
-        2 if (1..=MAX_ENTRIES).contains(&field) => Ok(field),
-        2 => malformed!("the offload binary has {field} entries, not 1 to {MAX_ENTRIES}"),
+        2 | 3 if (1..=MAX_ENTRIES).contains(&field) => Ok(field),
+        2 | 3 => malformed!("the offload binary has {field} entries, not 1 to {MAX_ENTRIES}"),
         version => {
-            malformed!("the offload binary has version {version}; versions 1 and 2 are known")
+            malformed!("the offload binary has version {version}; versions 1 to 3 are known")
         }
     }
 }
