@@ -1,7 +1,7 @@
 //! Opens the files that a subcommand looks into.
 
 use crate::container::thin::{self, ThinMember};
-use crate::container::{self, Data};
+use crate::container::{self, Data, Node};
 use crate::fatbin::Image;
 use crate::format::Magic;
 use crate::sys::blob::Blob;
@@ -20,7 +20,10 @@ enum InputContents {
 
 impl InputFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = Blob::open(path)?;
+        Self::new(path, Blob::open(path)?)
+    }
+
+    pub fn new(path: &Path, bytes: Blob) -> Result<Self> {
         let contents = if Magic::of(&bytes) == Magic::ThinArchive {
             let members = thin::members(path, &bytes, Blob::open);
             InputContents::ThinArchive(members.with_context(|| path.display().to_string())?)
@@ -40,23 +43,26 @@ impl InputFile {
         }
     }
 
-    pub fn images(&self) -> Result<Vec<Image<'static>>> {
+    /// The file's tree of containers, or for a thin archive that of each member.
+    pub fn trees(&self) -> Result<Vec<Node<'static>>> {
         match &self.contents {
             InputContents::Bytes(bytes) => {
                 let root = container::parse(Data::Shared(bytes.clone()));
-                let root = root.with_context(|| self.name(None))?;
-                Ok(root.images().into_iter().map(Image).collect())
+                Ok(vec![root.with_context(|| self.name(None))?])
             }
             InputContents::ThinArchive(members) => {
-                let mut images = Vec::new();
+                let mut trees = Vec::new();
                 for ThinMember { name, bytes } in members {
                     let node = container::parse_member(name.clone(), Data::Shared(bytes.clone()));
-                    let node = node.with_context(|| self.name(Some(&name.to_string())))?;
-                    images.extend(node.images().into_iter().map(Image));
+                    trees.push(node.with_context(|| self.name(Some(&name.to_string())))?);
                 }
-                Ok(images)
+                Ok(trees)
             }
         }
+    }
+
+    pub fn images(&self) -> Result<Vec<Image<'static>>> {
+        Ok(self.trees()?.iter().flat_map(Node::images).map(Image).collect())
     }
 
     /// `libk.a(k.o)`, for messages.

@@ -38,7 +38,7 @@ mod unlinked;
 pub use data::Data;
 pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
 pub use host::fat_binaries_size;
-pub use node::{FoundImage, ImageLabel, Node};
+pub use node::{FoundImage, ImageLabel, Node, PackedImage};
 pub use rebuild::{Edit, rebuild};
 pub use unlinked::{HostObject, Packaging, UnlinkedImage};
 

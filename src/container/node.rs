@@ -3,8 +3,8 @@
 use super::Result;
 use super::data::{CompressedBundle, Data};
 use crate::format::nvidia::EntryKind;
-use crate::format::offload::{self, OffloadHeader};
-use crate::target::Target;
+use crate::format::offload::{self, ImageKind, OffloadHeader};
+use crate::target::{LlvmVersion, OffloadKind, Target};
 use bstr::{BString, ByteSlice};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -87,6 +87,14 @@ pub struct FoundImage<'a> {
     pub data: Data<'a>,
 }
 
+/// An image as LLVM's packager sees it.
+pub struct PackedImage<'a> {
+    /// The innermost archive member that holds it.
+    pub member: Option<&'a [u8]>,
+    pub header: OffloadHeader<'a>,
+    pub data: &'a Data<'a>,
+}
+
 impl<'a> Node<'a> {
     pub(super) fn new(kind: NodeKind<'a>, data: Data<'a>, children: Vec<Self>) -> Self {
         Self { kind, position: Position::InOrder, data, children }
@@ -138,6 +146,30 @@ impl<'a> Node<'a> {
         images
     }
 
+    /// Like [`images`](Self::images), but with all that an offload binary says about each of its
+    /// images. One in Intel's container stays in it, and other containers give only the label.
+    pub fn packed_images(&self) -> Result<Vec<PackedImage<'_>>> {
+        let mut images = Vec::new();
+        if let NodeKind::Image(label) = &self.kind {
+            images.push(PackedImage { member: None, header: label.as_header(), data: &self.data });
+        } else if let NodeKind::OffloadBinary { .. } = self.kind {
+            for (header, child) in self.offload_headers()?.into_iter().zip(&self.children) {
+                images.push(PackedImage { member: None, header, data: &child.data });
+            }
+        } else {
+            for child in &self.children {
+                images.extend(child.packed_images()?);
+            }
+        }
+
+        if let Position::Member { name } = &self.position {
+            for image in &mut images {
+                image.member.get_or_insert(name);
+            }
+        }
+        Ok(images)
+    }
+
     fn collect_images(&self, outer_member: Option<&BString>, images: &mut Vec<FoundImage<'a>>) {
         let member = match &self.position {
             Position::Member { name } => Some(name),
@@ -170,6 +202,16 @@ impl ImageLabel {
 
     pub(super) fn for_target(language: impl Into<Cow<'static, str>>, target: &Target) -> Self {
         Self::new(language, target.triple.text(), &target.arch.to_string())
+    }
+
+    fn as_header(&self) -> OffloadHeader<'_> {
+        let kind = OffloadKind::from_name(&self.language);
+        OffloadHeader {
+            version: 1,
+            image_kind: ImageKind::Object,
+            kind_number: kind.map_or(0, |kind| kind.number(LlvmVersion::DEFAULT)),
+            strings: vec![("triple", self.triple.as_bytes()), ("arch", self.arch.as_bytes())],
+        }
     }
 
     pub fn target(&self) -> Target {

@@ -106,6 +106,24 @@ impl ImageKind {
     fn from_number(number: u16) -> Option<Self> {
         Self::ALL.into_iter().find(|&kind| kind as u16 == number)
     }
+
+    /// The extension of a file with such an image, by LLVM's `getImageKindName`.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Object => "o",
+            Self::Bitcode => "bc",
+            Self::Cubin => "cubin",
+            Self::Fatbinary => "fatbin",
+            Self::Ptx => "s",
+            Self::Spirv => "spv",
+        }
+    }
+
+    pub fn from_extension(extension: &[u8]) -> Self {
+        let known = Self::ALL.into_iter().find(|kind| kind.extension().as_bytes() == extension);
+        known.unwrap_or(Self::None)
+    }
 }
 
 /// All that an offload binary says about its image.

@@ -1,0 +1,125 @@
+//! Writes images out of a file, by the rules of `unbundleImages` in `llvm-offload-binary.cpp`.
+
+use super::description::ImageDescription;
+use crate::cli::files::InputFile;
+use crate::container::PackedImage;
+use crate::format::archive::NewMember;
+use crate::format::{Magic, symbols};
+use crate::sys::blob::Blob;
+use crate::sys::rope::{self, Rope};
+use crate::sys::spool::Spool;
+use crate::sys::{path_from, report};
+use anyhow::{Context, Result};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub struct Unpacker<'a> {
+    pub input: &'a Path,
+    pub archive: bool,
+    pub allow_missing: bool,
+    pub spool: &'a Spool,
+}
+
+impl Unpacker<'_> {
+    /// Writes the images that each description matches; without any description, all images.
+    pub fn run(&self, bytes: Blob, descriptions: &[ImageDescription]) -> Result<()> {
+        // A driver may pass each input of a link, and a linker script simply has no images.
+        let mut trees = Vec::new();
+        if Magic::of(&bytes) != Magic::Unknown {
+            trees = InputFile::new(self.input, bytes)?.trees()?;
+        }
+        let mut images = Vec::new();
+        for tree in &trees {
+            images.extend(tree.packed_images()?);
+        }
+
+        if descriptions.is_empty() {
+            if images.is_empty() {
+                report::warning(format!("{} has no device code", self.input.display()));
+                return Ok(());
+            }
+            return self.unpack(&images, &ImageDescription::default());
+        }
+        for description in descriptions {
+            self.unpack(&images, description).with_context(|| description.to_string())?;
+        }
+        Ok(())
+    }
+
+    fn unpack(&self, images: &[PackedImage], description: &ImageDescription) -> Result<()> {
+        let mut matches = Vec::new();
+        for image in images {
+            if description.describes(&image.header)? {
+                matches.push(image);
+            }
+        }
+
+        let file = description.get("file").map(path_from);
+        let Some(last) = matches.last() else { return self.note_missing(description, file) };
+        if self.archive {
+            return self.write_archive(&matches, file.context("--archive needs a file=")?);
+        }
+
+        let Some(file) = file else {
+            for (number, image) in matches.iter().enumerate() {
+                self.write(image, &self.file_name(image, number)?)?;
+            }
+            return Ok(());
+        };
+        if matches.len() > 1 {
+            let count = matches.len();
+            report::warning(format!(
+                "{count} images match {description}; only the last is written"
+            ));
+        }
+        self.write(last, file)
+    }
+
+    fn note_missing(&self, description: &ImageDescription, file: Option<&Path>) -> Result<()> {
+        if !self.allow_missing {
+            report::warning(format!("no image of {} matches {description}", self.input.display()));
+            return Ok(());
+        }
+        match file {
+            Some(file) if self.archive => self.write_archive(&[], file),
+            Some(file) => Rope::default().publish(file, rope::PLAIN),
+            None => Ok(()),
+        }
+    }
+
+    /// `STEM-TRIPLE-ARCH.NUMBER.EXTENSION`, in the current directory.
+    fn file_name(&self, image: &PackedImage, number: usize) -> Result<PathBuf> {
+        let triple = image.header.word("triple")?;
+        let arch = image.header.word("arch")?;
+        let extension = image.header.image_kind.extension();
+
+        // The input chose the triple and the architecture, so they must not name a directory.
+        let mut name = self.input.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{triple}-{arch}.{number}.{extension}").replace('/', "_"));
+        Ok(name.into())
+    }
+
+    fn write(&self, image: &PackedImage, path: &Path) -> Result<()> {
+        Rope::from(image.data.to_blob(self.spool)?).publish(path, rope::PLAIN)
+    }
+
+    /// Each member is named after the host object that held its image.
+    fn write_archive(&self, images: &[&PackedImage], path: &Path) -> Result<()> {
+        let mut contents = Vec::new();
+        for image in images {
+            contents.push(image.data.to_blob(self.spool)?);
+        }
+
+        let mut members = Vec::new();
+        for (image, bytes) in images.iter().zip(&contents) {
+            let origin = image.member.map_or(self.input, path_from);
+            let name = origin.file_name().unwrap_or_default().as_bytes();
+            let symbols =
+                symbols::definitions(bytes).with_context(|| origin.display().to_string())?;
+            members.push(NewMember { name, size: bytes.len() as u64, symbols });
+        }
+
+        let archive = Rope::archive(&members, contents.iter().cloned().map(Rope::from))?;
+        archive.publish(path, rope::PLAIN)
+    }
+}
