@@ -14,15 +14,17 @@ use crate::package::{self, FormatVersions, LinkedImage, Package};
 use crate::plan::{self, DevicePlan, HostProgram};
 use crate::register;
 use crate::select::{self, LiveObjects, Selection};
+use crate::sys::blob::Blob;
 use crate::sys::command::Command;
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
 use crate::sys::progress::Progress;
 use crate::sys::report::{self, Reported};
+use crate::sys::rope::{self, Rope};
 use crate::sys::runner::{self, Runner};
 use crate::sys::scheduler::Scheduler;
+use crate::sys::signals;
 use crate::sys::trace::Trace;
-use crate::sys::{rope, signals};
 use crate::target::OffloadKind;
 use crate::toolchain::{Clang, Linker, Toolchain};
 use anyhow::{Result, bail};
@@ -42,9 +44,9 @@ pub fn link(
 ) -> Result<()> {
     let Invocation { options, line, .. } = invocation;
 
-    // Find the host linker. With --emit-fatbin-only there is no host link.
+    // Find the host linker. Two options ask for no host link.
     let mut host = None;
-    if !options.emit_fatbin_only {
+    if !options.emit_fatbin_only && !options.sycl_device_link {
         host = Some(HostLink::new(invocation, environment)?);
     }
     if let Some(host) = &host
@@ -230,15 +232,18 @@ fn run_stages(
     transcript.report(warnings)?;
     let cuda_fatbinary = plan.cuda_fatbinary.and_then(|goal| execution.result(goal));
     let versions = FormatVersions::of(&selection);
-    let packages = trace.stage("package", || {
+    let mut packages = trace.stage("package", || {
         package::package(&images, cuda_fatbinary, versions, options, runner.scratch)
     })?;
 
-    let Some(host) = host else {
+    if options.emit_fatbin_only {
         emit_fat_binary(&packages, line.output(), options, transcript)?;
         inputs.check_unchanged()?;
         return Ok(Ending::Done);
-    };
+    }
+    if options.sycl_device_link {
+        packages = vec![package::only_sycl(packages)?];
+    }
 
     // Write the objects that hand each package to its runtime when the program starts.
     let program = register::Host {
@@ -246,12 +251,21 @@ fn run_stages(
         header: inputs.machine,
         llvm_version: selection.llvm_version,
         conventions: selection.conventions(inputs),
-        is_relocatable: line.relocatable,
-        has_large_sections: host.takes_large_sections(&packages),
+        is_relocatable: line.relocatable || options.sycl_device_link,
+        has_large_sections: host.is_some_and(|host| host.takes_large_sections(&packages)),
         kinds_with_entries: kinds_with_entries(&selection, inputs, options),
     };
     let registrations =
         trace.stage("register", || register(&packages, &program, options, &toolchain, executor))?;
+
+    let Some(host) = host else {
+        // This is --sycl-device-link, whose one object is the output.
+        if !options.dry_run {
+            Rope::from(Blob::open(&registrations[0])?).publish(line.output(), rope::PLAIN)?;
+        }
+        inputs.check_unchanged()?;
+        return Ok(Ending::Done);
+    };
 
     // Link the host code with those objects.
     let mut command = host.offload_command(&registrations, &packages, inputs, runner.scratch)?;
@@ -400,6 +414,9 @@ fn selection_warnings(
 
 /// Fails now on what would otherwise fail after the device link, or not be reported at all.
 fn check_preconditions(inputs: &Inputs, linker: Option<&Linker>, options: &Options) -> Result<()> {
+    if options.emit_fatbin_only && options.sycl_device_link {
+        bail!("--sycl-device-link cannot be used with --emit-fatbin-only");
+    }
     match linker {
         Some(_) if options.dry_run => Ok(()),
         Some(linker) => linker.check_exists(),

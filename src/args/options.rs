@@ -111,6 +111,8 @@ pub struct Options {
     pub spirv_link_options: OsString,
 
     pub emit_fatbin_only: bool,
+    /// The output is the object that registers the SYCL code, and no host code is linked.
+    pub sycl_device_link: bool,
     pub compress: bool,
     pub compression_level: Option<i32>,
     pub compressed_version: Option<u16>,

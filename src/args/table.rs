@@ -83,6 +83,12 @@ pub const TABLE: &[OptionSpec] = &[
         handler: Switch(|options, on| options.emit_fatbin_only = on),
     },
     OptionSpec {
+        spellings: &["--sycl-device-link"],
+        variable: None,
+        help: Some("Write the object that registers the SYCL code, and link no host code"),
+        handler: Switch(|options, on| options.sycl_device_link = on),
+    },
+    OptionSpec {
         spellings: &["--embed-bitcode"],
         variable: None,
         help: Some("Embed linked bitcode, for OpenMP's JIT"),
@@ -182,7 +188,9 @@ pub const TABLE: &[OptionSpec] = &[
             options.llvm_options.push(joined("-pass-remarks-analysis=", value))
         }),
     },
-    // These two are accepted, and have no effect.
+    // These three are accepted, and have no effect. With `--no-lto`, AMD's clang asks for one file's
+    // bitcode to be compiled before the device link; offlink leaves that to the device linker.
+    OptionSpec { spellings: &["--no-lto"], variable: None, help: None, handler: Switch(|_, _| {}) },
     OptionSpec {
         spellings: &["--clang-backend"],
         variable: None,

@@ -5,6 +5,7 @@
 //!                               section of type SHT_LLVM_OFFLOADING, whatever its name
 //! .llvm.offloading, allocated   the linked images of OpenMP and SYCL
 //! .llvm.offloading.relocatable  the same, in the output of a link with -r
+//! .sycl_fatbin                  the same, for SYCL
 //! .hip_fatbin                   HIP bundles
 //! .nv_fatbin, __nv_relfatbin    NVIDIA fatbinaries; the latter are for separate compilation
 //! __CLANG_OFFLOAD_BUNDLE__ID    one image, from HIP's old driver; if allocated, all the images
@@ -21,9 +22,10 @@ use crate::format::{Magic, bundle, dpcpp, intel, nvidia, offload};
 use bstr::ByteSlice;
 use object::{BinaryFormat, Object, ObjectSection, SectionFlags};
 
-const FAT_BINARY_SECTIONS: [&str; 5] = [
+const FAT_BINARY_SECTIONS: [&str; 6] = [
     offload::SECTION,
     offload::RELOCATABLE_SECTION,
+    offload::SYCL_SECTION,
     bundle::SECTION,
     nvidia::SECTION,
     nvidia::RELOCATABLE_SECTION,

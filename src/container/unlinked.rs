@@ -13,7 +13,6 @@ use crate::format::{Magic, bundle, offload};
 use crate::sys::blob::Blob;
 use crate::sys::spool::Spool;
 use bstr::ByteSlice;
-use crate::sys::spool::Spool;
 use object::{Object, ObjectSection};
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ use crate::sys::diagnostic::Diagnostic;
 use crate::sys::rope::Rope;
 use crate::sys::scratch::Scratch;
 use crate::target::{LlvmVersion, OffloadKind};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
@@ -73,12 +73,7 @@ pub fn package(
     let mut packages = Vec::new();
     for kind in kinds_of(images) {
         let images = images.iter().filter(|image| image.planned.kinds.contains(&kind));
-        let mut package = Package {
-            kind,
-            contents: Rope::default(),
-            parts: Vec::new(),
-            borrowed_symbols: BTreeSet::new(),
-        };
+        let mut package = Package::new(kind);
         match kind {
             OffloadKind::OpenMp => {
                 for image in images {
@@ -99,6 +94,14 @@ pub fn package(
     Ok(packages)
 }
 
+/// The one package that `--sycl-device-link` registers, which is empty if there is no device code.
+pub fn only_sycl(mut packages: Vec<Package>) -> Result<Package> {
+    if let Some(other) = packages.iter().find(|package| package.kind != OffloadKind::Sycl) {
+        bail!("--sycl-device-link links only SYCL code, but the inputs have {} code", other.kind);
+    }
+    Ok(packages.pop().unwrap_or_else(|| Package::new(OffloadKind::Sycl)))
+}
+
 /// A warning for each runtime whose package `--compress` does nothing to.
 pub fn compression_warnings(images: &[LinkedImage], options: &Options) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
@@ -117,6 +120,15 @@ fn kinds_of(images: &[LinkedImage]) -> BTreeSet<OffloadKind> {
 }
 
 impl Package {
+    fn new(kind: OffloadKind) -> Self {
+        Self {
+            kind,
+            contents: Rope::default(),
+            parts: Vec::new(),
+            borrowed_symbols: BTreeSet::new(),
+        }
+    }
+
     fn add_openmp(&mut self, image: &LinkedImage, versions: FormatVersions, options: &Options) {
         let triple = &image.planned.target.triple;
         let arch = image.planned.target.arch.to_string();

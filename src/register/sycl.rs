@@ -15,6 +15,7 @@
 
 use super::Host;
 use super::module::*;
+use crate::format::offload;
 use crate::package::{Package, Part};
 
 const PRIORITY: u16 = 1;
@@ -31,6 +32,21 @@ const REGISTER: &str = "sycl.descriptor_reg";
 const UNREGISTER: &str = "sycl.descriptor_unreg";
 
 pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
+    let mut image = ImageSection::offloading(IMAGE, &package.contents, host);
+    if host.is_relocatable {
+        image.section = offload::SYCL_SECTION;
+    }
+    // A device link of host code alone gives an object that needs no runtime.
+    if package.parts.is_empty() {
+        return Module {
+            image,
+            table: None,
+            data: Vec::new(),
+            functions: Vec::new(),
+            aliases: Vec::new(),
+        };
+    }
+
     let mut data = Vec::new();
     let mut args = Vec::new();
     if host.llvm_version.has_sycl_descriptor() {
@@ -45,7 +61,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
     let register = Call::new("__sycl_register_lib", args.clone());
     let unregister = Call::new("__sycl_unregister_lib", args);
     Module {
-        image: ImageSection::offloading(IMAGE, &package.contents, host),
+        image,
         table: None,
         data,
         functions: vec![

@@ -28,6 +28,8 @@ pub const MAGIC: &[u8; 4] = &[0x10, 0xFF, 0x10, 0xAD];
 pub const SECTION: &str = ".llvm.offloading";
 /// Where a finished relocatable object keeps its linked images.
 pub const RELOCATABLE_SECTION: &str = ".llvm.offloading.relocatable";
+/// Where LLVM's main branch puts SYCL's linked images, so that no later link takes them again.
+pub const SYCL_SECTION: &str = ".sycl_fatbin";
 pub const SECTION_TYPE: object::elf::SectionType = object::elf::SectionType(0x6fff_4c0b);
 pub const ALIGNMENT: u64 = 8;
 /// The first version that can be compressed, and the newest that we know.
