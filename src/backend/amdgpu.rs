@@ -2,6 +2,7 @@
 //! `amdgpu::Linker::ConstructJob` in clang 22's driver.
 
 use super::{DeviceInput, DeviceLink, PlannedImage, clang};
+use crate::format::Magic;
 use crate::format::bitcode::Bitcode;
 use crate::graph::{Arg, ArtifactId, Builtin, Plan, Reads, ToolRun};
 use crate::sys::diagnostic::Diagnostic;
@@ -41,6 +42,13 @@ pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<Planne
     }
 
     let mut objects = link.add_inputs(plan, "o");
+    if link.inputs.iter().any(has_buffered_printf) {
+        if is_incremental {
+            warnings.push(Diagnostic::warning("a link with buffered printf cannot be incremental"));
+            is_incremental = false;
+        }
+        compile_as_one_object(plan, &mut link, &mut objects, llvm)?;
+    }
     if is_incremental {
         convert_to_thin_lto(plan, &mut link, &mut objects, llvm)?;
     }
@@ -121,6 +129,32 @@ fn link_with_clang(
     Ok(clang::add_link(plan, link, driver, linker_args))
 }
 
+/// Each object that LTO writes has a metadata note with the format strings of `printf`, and AMD's
+/// runtime loses kernels if two notes have them. So there must be one partition, and no ThinLTO.
+fn compile_as_one_object(
+    plan: &mut Plan,
+    link: &mut DeviceLink,
+    objects: &mut [ArtifactId],
+    llvm: &Llvm,
+) -> Result<()> {
+    // This follows the user's own arguments, and the last one wins.
+    link.flags.lto_partitions = None;
+    link.linker_args.args.push(Arg::text("--lto-partitions=1"));
+
+    // `opt` writes a module back without its ThinLTO summary.
+    for (index, object) in objects.iter_mut().enumerate() {
+        if lto_of(&link.inputs[index]) == Lto::Thin {
+            let mut opt = ToolRun::new(llvm.tool("opt")?);
+            opt.is_local = true;
+            opt.input(*object);
+            opt.dash_o();
+            let name = link.artifact_name(&format!("{index}.full.bc"));
+            *object = plan.add_run(opt, Reads::only_arguments(), name);
+        }
+    }
+    Ok(())
+}
+
 /// Replaces each of `objects` that is full-LTO bitcode by one with the summary that ThinLTO needs.
 fn convert_to_thin_lto(
     plan: &mut Plan,
@@ -183,6 +217,17 @@ fn lto_of(input: &DeviceInput) -> Lto {
         Ok(_) => Lto::Full,
         Err(_) => Lto::None,
     }
+}
+
+/// Whether the input was compiled with `-mprintf-kind=buffered`, and calls `printf`.
+fn has_buffered_printf(input: &DeviceInput) -> bool {
+    // The module flag is plain text, which spares most links the walk through the metadata.
+    if input.format() != Magic::Bitcode || !input.bytes.contains_str("buffered") {
+        return false;
+    }
+    Bitcode::parse(&input.bytes)
+        .and_then(|bitcode| bitcode.has_named_metadata("llvm.printf.fmts"))
+        .unwrap_or(false)
 }
 
 /// Clang 19 and 20 name the runtime on the host's command line, and later ones as an argument.

@@ -3,12 +3,14 @@
 //! ```text
 //! amdhsa.target    "amdgcn-amd-amdhsa--gfx90a:xnack+", from code object version 4
 //! amdhsa.kernels   a map per kernel: .name, .sgpr_count, .vgpr_count, ...
+//! amdhsa.printf    the format strings of buffered `printf`
 //! ```
 //!
 //! The source is "Code Object Metadata" in LLVM's `AMDGPUUsage.rst`.
 
 use super::Result;
 use super::message_pack::{self, get, number, text};
+use bstr::ByteSlice;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, elf};
 use rmpv::ValueRef;
@@ -39,20 +41,33 @@ pub struct KernelMetadata {
     pub scratch: u64,
 }
 
+/// How many notes have the format strings of `printf`. This decodes none of them.
+pub fn count_printf_notes(bytes: &[u8]) -> Result<usize> {
+    Ok(metadata_notes(bytes)?.iter().filter(|note| note.contains_str("amdhsa.printf")).count())
+}
+
+/// Each LTO partition leaves a note of its own.
+fn metadata_notes(bytes: &[u8]) -> Result<Vec<&[u8]>> {
+    let header = elf::FileHeader64::<Endianness>::parse(bytes)?;
+    let endian = header.endian()?;
+
+    let mut found = Vec::new();
+    for section in header.section_headers(endian, bytes)? {
+        let Some(mut notes) = section.notes(endian, bytes)? else { continue };
+        while let Some(note) = notes.next()? {
+            if note.name() == NOTE_OWNER && note.n_type(endian) == NT_AMDGPU_METADATA {
+                found.push(note.desc());
+            }
+        }
+    }
+    Ok(found)
+}
+
 impl Metadata {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let header = elf::FileHeader64::<Endianness>::parse(bytes)?;
-        let endian = header.endian()?;
-
         let mut metadata = Self::default();
-        for section in header.section_headers(endian, bytes)? {
-            let Some(mut notes) = section.notes(endian, bytes)? else { continue };
-            // Each LTO partition leaves a note of its own.
-            while let Some(note) = notes.next()? {
-                if note.name() == NOTE_OWNER && note.n_type(endian) == NT_AMDGPU_METADATA {
-                    metadata.add_note(note.desc())?;
-                }
-            }
+        for note in metadata_notes(bytes)? {
+            metadata.add_note(note)?;
         }
         Ok(metadata)
     }

@@ -2,12 +2,13 @@
 
 use super::LinkedImage;
 use crate::backend::spirv::is_unresolved_function;
-use crate::format::Magic;
 use crate::format::symbols::{self, Symbol, demangle};
+use crate::format::{Magic, amdgpu};
 use crate::inputs::Inputs;
 use crate::select::{Group, LiveObjects, MissingEntries};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::report::list;
+use crate::target::Family;
 use std::collections::BTreeSet;
 
 const MAX_IMPORTS_NAMED: usize = 20;
@@ -32,6 +33,10 @@ pub fn launch_warnings(
             symbols.extend(input_variables(group));
         }
 
+        if group.target.triple.family() == Some(Family::Amdgpu) {
+            warnings.extend(printf_warning(group, &image.bytes));
+        }
+
         let definitions = symbols.iter().filter(|symbol| symbol.binding.defines());
         missing.add_undefined(group, &definitions.map(|symbol| symbol.name).collect());
     }
@@ -48,6 +53,20 @@ fn input_variables<'a>(group: &Group<'a>) -> Vec<Symbol<'a>> {
         }
     }
     variables
+}
+
+/// The back end sees to it that the inputs' bitcode leaves one such note. Machine code and the
+/// user's own libraries can bring more.
+fn printf_warning(group: &Group, image: &[u8]) -> Option<Diagnostic> {
+    let count = amdgpu::count_printf_notes(image).ok()?;
+    if count < 2 {
+        return None;
+    }
+    Some(Diagnostic::strict_warning(format!(
+        "the image for {} has the format strings of printf in {count} notes, so AMD's runtime will \
+         not find all of its kernels; compile with -mprintf-kind=hostcall",
+        group.target
+    )))
 }
 
 /// Validators pass a SPIR-V module with an unresolved import, and some drivers even load it.

@@ -58,6 +58,8 @@ mod field {
 
 /// The code of the record that a metadata block starts with.
 const METADATA_STRINGS: u64 = 35;
+/// The code of the record that gives a list of metadata its name.
+const METADATA_NAME: u64 = 4;
 
 /// The code of a compile unit's record, and the position of its `emissionKind`.
 const METADATA_COMPILE_UNIT: u64 = 20;
@@ -136,6 +138,24 @@ impl<'a> Bitcode<'a> {
             found.read_module(module, self.strings)?;
         }
         Ok(found)
+    }
+
+    /// Whether a module has a list of metadata called `name`.
+    pub fn has_named_metadata(self, name: &str) -> Result<bool> {
+        for mut module in self.modules {
+            let info = &mut BlockInfo::default();
+            while let Some(item) = module.next(info)? {
+                let BlockItem::Block(mut block) = item else { continue };
+                while block.id == block::METADATA
+                    && let Some(record) = block.next_record(info)?
+                {
+                    if record.code == METADATA_NAME && record.text() == name.as_bytes() {
+                        return Ok(true);
+                    }
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// The images and entries that host bitcode holds as initialised variables.
