@@ -2,54 +2,17 @@
 //!
 //! A long option has one dash or two, and its value follows `=` or is the next argument. A short
 //! one's value is attached or is the next argument. With one dash, a known long name wins.
+//! GNU ld, which uses `getopt_long_only`, also takes any unambiguous start of a long name.
 
+use super::gnu_option_names::{
+    GNU_LD_SWITCHES, GNU_LD_WITH_VALUE, OTHER_SWITCHES, OTHER_WITH_VALUE,
+};
 use bstr::ByteSlice;
 
 const SHORT_WITH_VALUE: &[u8] = b"aAbcefFhIlLmoOPRTuyYz";
 
-/// Every long option of the four linkers whose value may be the next argument, in sorted order.
-#[rustfmt::skip]
-const LONG_WITH_VALUE: &[&str] = &[
-    "Map", "Tbss", "Tdata", "Tldata-segment", "Trodata-segment", "Ttext", "Ttext-segment",
-    "android-memtag-mode", "architecture", "assert", "audit", "auxiliary",
-    "build-id-chunk-size-for-treehash", "build-id-min-file-size-for-treehash",
-    "call-graph-ordering-file", "chroot", "compress-debug-sections", "compress-sections",
-    "ctf-share-types", "dT", "default-script", "defsym", "depaudit", "dependency-file", "directory",
-    "dynamic-linker", "dynamic-list", "entry", "error-handling-script", "error-limit",
-    "exclude-libs", "export-dynamic-symbol", "export-dynamic-symbol-list", "filler", "filter", "fini",
-    "format", "gpsize", "hash-bucket-empty-fraction", "hash-size", "hash-style", "icf",
-    "icf-iterations", "ignore-unresolved-symbol", "image-base", "in-implib", "incremental-base",
-    "incremental-patch", "init", "irpgo-profile", "just-symbols", "keep-unique", "library",
-    "library-path", "load-pass-plugin", "lto-known-safe-vtables", "max-cache-size", "mllvm",
-    "mri-script", "oformat", "opt-remarks-filename", "opt-remarks-format",
-    "opt-remarks-hotness-threshold", "opt-remarks-passes", "orphan-handling", "out-implib", "output",
-    "pack-dyn-relocs", "plugin", "plugin-opt", "print-symbol-counts", "print-symbol-order",
-    "remap-inputs", "remap-inputs-file", "reproduce", "require-defined", "retain-symbols-file",
-    "rosegment-gap", "rpath", "rpath-link", "rsp-quoting", "script", "section-ordering-file",
-    "section-start", "soname", "sort-section", "spare-dynamic-tags", "split-stack-adjust-size",
-    "stub-group-size", "symbol-ordering-file", "sysroot", "target2", "task-link",
-    "thinlto-cache-policy", "thinlto-distributor-arg", "thinlto-remote-compiler-arg",
-    "thinlto-remote-compiler-prepend-arg", "thread-count", "thread-count-final",
-    "thread-count-initial", "thread-count-middle", "time-trace-granularity", "trace-symbol",
-    "undefined", "undefined-glob", "unresolved-symbols", "version-exports-section", "version-script",
-    "warn-backrefs-exclude", "why-live", "wrap",
-];
-
-/// The switches that we act on. GNU ld also takes any unambiguous start of one.
-#[rustfmt::skip]
-const SWITCHES: &[&str] = &[
-    "Bdynamic", "Bstatic", "Ur", "as-needed", "call_shared", "dn", "dy", "end-group", "end-lib",
-    "fortran-common", "gc-sections", "help", "nmagic", "no-as-needed", "no-fortran-common",
-    "no-gc-sections", "no-whole-archive", "non_shared", "nostdlib", "omagic", "pop-state",
-    "push-state", "relocatable", "save-temps", "start-group", "start-lib", "static", "version",
-    "whole-archive",
-];
-
-/// With one dash these would hide an output or a library of that name, so linkers want two.
-const TWO_DASHES_ONLY: &[&str] = &["library", "oformat", "omagic", "output"];
-
-/// A shorter start of a switch may well be another option, or a short one with its value.
-const MIN_ABBREVIATION: usize = 7;
+/// With one dash and a shorter name, `-ent` is more likely `-e nt` than a start of `-entry`.
+const MIN_AMBIGUOUS_ABBREVIATION: usize = 4;
 
 /// One argument that starts with a dash. Each name is without its dashes.
 #[derive(Debug, PartialEq, Eq)]
@@ -83,19 +46,13 @@ impl<'a> GnuOption<'a> {
         };
         let name = name.to_str().unwrap_or_default();
 
-        if has_two_dashes || !TWO_DASHES_ONLY.contains(&name) {
-            if LONG_WITH_VALUE.binary_search(&name).is_ok() {
+        if let Some(name) = long_name(name, has_two_dashes) {
+            // The value of a switch such as `--build-id` is optional, so it can only be attached.
+            let needs_value = has_name(GNU_LD_WITH_VALUE, name) || has_name(OTHER_WITH_VALUE, name);
+            if needs_value || value.is_some() {
                 return Some(Self::with_value(name, value));
             }
-            if name == "build-id"
-                && let Some(value) = value
-            {
-                // The style is optional, so it is never the next argument.
-                return Some(Self::Attached { name, value });
-            }
-            if let Some(name) = known_switch(name) {
-                return Some(Self::Switch { name });
-            }
+            return Some(Self::Switch { name });
         }
 
         if !has_two_dashes
@@ -124,30 +81,59 @@ impl<'a> GnuOption<'a> {
     }
 }
 
-/// The switch that `name` spells out or abbreviates.
-fn known_switch(name: &str) -> Option<&'static str> {
-    let mut matches = SWITCHES.iter().filter(|switch| switch.starts_with(name));
-    let first = *matches.next()?;
-    let is_abbreviation = name.len() >= MIN_ABBREVIATION && matches.next().is_none();
-    if first == name || is_abbreviation { Some(first) } else { None }
+fn has_name(list: &[&str], name: &str) -> bool {
+    list.binary_search(&name).is_ok()
 }
 
-/// `-lto-O2` is not `-l to-O2`, and `-export-dynamic` is not `-e xport-dynamic`.
+/// The known long option that `name` spells out or abbreviates.
+fn long_name(name: &str, has_two_dashes: bool) -> Option<&str> {
+    // These would hide a library or an output of that name, so linkers want two dashes.
+    if !has_two_dashes && ["library", "oformat", "omagic", "output"].contains(&name) {
+        return None;
+    }
+    let lists = [GNU_LD_WITH_VALUE, OTHER_WITH_VALUE, GNU_LD_SWITCHES, OTHER_SWITCHES];
+    if lists.iter().any(|list| has_name(list, name)) {
+        return Some(name);
+    }
+
+    if !has_two_dashes && may_be_short_option(name) {
+        return None;
+    }
+    let gnu_ld_names = GNU_LD_WITH_VALUE.iter().chain(GNU_LD_SWITCHES);
+    let mut matches = gnu_ld_names.filter(|known| known.starts_with(name));
+    match (matches.next(), matches.next()) {
+        (Some(only), None) => Some(only),
+        _ => None,
+    }
+}
+
+/// Whether `-name` is a short option, with or without a value, even if a long one starts so.
+fn may_be_short_option(name: &str) -> bool {
+    match name.as_bytes() {
+        [] | [_] | [b'l' | b'o', ..] => true,
+        [letter, ..] => {
+            SHORT_WITH_VALUE.contains(letter) && name.len() < MIN_AMBIGUOUS_ABBREVIATION
+        }
+    }
+}
+
+/// Whether `-name` is one of the many long switches that we have not listed, and not a short
+/// option with its value: `-export-dynamic` is not `-e xport-dynamic`.
 fn looks_long(name: &str) -> bool {
-    name.starts_with("lto-") || (name.starts_with('e') && name.contains('-'))
+    match name.split_at_checked(1) {
+        // A library can have any name, so here alone the switches are listed.
+        Some(("l", _)) => name == "long-plt" || name.starts_with("lto-"),
+        Some(("a", keyword)) => !["", "archive", "default", "shared"].contains(&keyword),
+        Some(("b", format)) => {
+            !(["", "binary", "default"].contains(&format) || format.starts_with("elf"))
+        }
+        // No symbol or emulation has a dash in its name.
+        Some(("e" | "m" | "u", value)) => value.contains('-'),
+        _ => false,
+    }
 }
 
 /// Whether the argument after `arg` is its value.
 pub fn takes_separate_value(arg: &[u8]) -> bool {
     matches!(GnuOption::parse(arg), Some(GnuOption::Separate { .. }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_options_are_sorted_for_binary_search() {
-        assert!(LONG_WITH_VALUE.is_sorted());
-    }
 }

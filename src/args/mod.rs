@@ -4,6 +4,7 @@
 mod coff;
 mod gnu;
 mod gnu_option;
+mod gnu_option_names;
 mod line;
 mod options;
 mod own_options;

@@ -156,9 +156,36 @@ mod gnu_syntax {
     }
 
     #[test]
-    fn a_switch_may_be_abbreviated_if_that_is_unambiguous() {
+    fn an_option_of_gnu_ld_may_be_abbreviated_if_that_is_unambiguous() {
         assert_eq!(parse("--whole-arch a.a").line.input_args, [file("a.a", WHOLE)]);
-        assert_eq!(parse("--start- a.a").line.input_args, [file("a.a", PLAIN)]);
+        assert_eq!(parse("-wh a.a --no-wh b.a").line.input_args[1], file("b.a", PLAIN));
+        assert_eq!(
+            parse("--start --end").line.input_args,
+            [InputArg::StartGroup, InputArg::EndGroup]
+        );
+        assert_eq!(parse("--undef=a -undef b --req c").line.symbols.undefined, [b"a", b"b", b"c"]);
+        assert_eq!(parse("--no- a.a").line.input_args, [file("a.a", PLAIN)]);
+    }
+
+    #[test]
+    fn a_whole_name_or_a_short_option_is_no_abbreviation() {
+        let line = parse("--trace a.o -export-dynamic b.o -w c.o -ent -library-p").line;
+
+        let library = InputArg::Library("ibrary-p".into(), PLAIN);
+        let expected = [file("a.o", PLAIN), file("b.o", PLAIN), file("c.o", PLAIN), library];
+        assert_eq!(line.input_args, expected);
+        assert_eq!(line.symbols.entry.unwrap(), b"nt");
+    }
+
+    #[test]
+    fn a_long_switch_with_one_dash_is_no_short_option() {
+        let switches =
+            "-allow-multiple-definition -long-plt -use-android-relr-tags -mmap-output-file";
+        let line = parse(&format!("-Bstatic {switches} a.a -b binary -build-id data")).line;
+
+        assert_eq!(line.input_args, [file("a.a", InputFlags { static_only: true, ..PLAIN })]);
+        assert_eq!(line.symbols, SymbolOptions::default());
+        assert_eq!(line.emulation, None);
     }
 
     #[test]
