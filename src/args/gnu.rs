@@ -2,6 +2,7 @@
 
 use super::gnu_option::GnuOption;
 use super::line::{CommandLine, InputArg, InputFlags};
+use crate::format::script;
 use crate::sys::path_from;
 use bstr::ByteSlice;
 use std::ffi::OsString;
@@ -78,10 +79,7 @@ impl GnuParser {
             "start-lib" => line.input_args.push(InputArg::StartLib),
             "end-lib" => line.input_args.push(InputArg::EndLib),
 
-            "r" | "i" | "Ur" | "relocatable" => {
-                line.relocatable = true;
-                line.symbols.no_default_entry = true;
-            }
+            "r" | "i" | "Ur" | "relocatable" => line.relocatable = true,
             "shared" | "Bshareable" => line.shared = true,
             "build-id" => line.build_id = true,
             "gc-sections" => line.gc_sections = true,
@@ -104,13 +102,7 @@ impl GnuParser {
             "T" | "script" | "dT" | "default-script" => {
                 line.input_args.push(InputArg::Script(path.into(), self.flags));
             }
-            "defsym" => {
-                let (name, expression) = value.split_once_str("=").unwrap_or_default();
-                line.input_args.push(InputArg::Assignment {
-                    name: name.trim_ascii().into(),
-                    expression: expression.into(),
-                });
-            }
+            "defsym" => line.input_args.push(InputArg::Defsym(script::parse_defsym(value))),
             "a" => self.flags.static_only = value == b"archive",
             "b" | "format" => self.is_binary_format = value == b"binary",
 

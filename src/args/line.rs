@@ -1,5 +1,6 @@
 //! A host linker's command line, and what it says about the link.
 
+use crate::format::script::Assignment;
 use crate::target::Triple;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -28,11 +29,7 @@ pub enum InputArg {
     Library(OsString, InputFlags),
     /// The value of `-T`.
     Script(PathBuf, InputFlags),
-    /// The two sides of `--defsym`.
-    Assignment {
-        name: Vec<u8>,
-        expression: Vec<u8>,
-    },
+    Defsym(Assignment),
     StartGroup,
     EndGroup,
     StartLib,
@@ -49,8 +46,6 @@ pub struct SymbolOptions {
     /// `--wrap`.
     pub wrapped: Vec<Vec<u8>>,
     pub entry: Option<Vec<u8>>,
-    /// A relocatable link does not look for `_start`.
-    pub no_default_entry: bool,
     /// `--fortran-common`, with which lld extracts a member to replace a common symbol.
     pub fortran_common: bool,
 }

@@ -14,7 +14,7 @@ mod table;
 mod tests;
 
 pub use gnu_option::takes_separate_value;
-pub use line::{CommandLine, InputArg, InputFlags, SymbolOptions, Syntax};
+pub use line::{CommandLine, InputArg, InputFlags, Syntax};
 pub use options::{ArchiveRule, ExplainFormat, Options};
 pub use own_options::{from_environment, help};
 pub use response_files::expand_response_files;

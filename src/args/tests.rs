@@ -184,7 +184,7 @@ mod gnu_syntax {
         let line = parse(&format!("-Bstatic {switches} a.a -b binary -build-id data")).line;
 
         assert_eq!(line.input_args, [file("a.a", InputFlags { static_only: true, ..PLAIN })]);
-        assert_eq!(line.symbols, SymbolOptions::default());
+        assert_eq!(line.symbols, Default::default());
         assert_eq!(line.emulation, None);
     }
 

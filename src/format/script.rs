@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! INPUT(files)  GROUP(files)  AS_NEEDED(files)  STARTUP(file)  INCLUDE file
-//! SEARCH_DIR(directory)  EXTERN(symbols)  ENTRY(symbol)  symbol = expression;
+//! SEARCH_DIR(directory)  EXTERN(symbols)  ENTRY(symbol)
+//! symbol = expression;  PROVIDE(symbol = expression)  ASSERT(expression, message)  LONG(expression)
 //! ```
 //!
 //! All else is passed over: whether a script is valid is for the linker to say.
@@ -11,6 +12,13 @@ use super::{Result, malformed};
 use bstr::ByteSlice;
 
 const MAX_NESTING: usize = 64;
+
+/// The bytes that are tokens of their own, outside lists of files.
+const MARKS: &[u8] = b"(){};,=";
+
+/// The functions whose operand names a section, a memory region or a constant, and no symbol.
+const FUNCTIONS_OF_NAMES: [&[u8]; 7] =
+    [b"ADDR", b"ALIGNOF", b"CONSTANT", b"LENGTH", b"LOADADDR", b"ORIGIN", b"SIZEOF"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ScriptCommand<'a> {
@@ -23,8 +31,27 @@ pub enum ScriptCommand<'a> {
     EndGroup,
     SearchDir(&'a [u8]),
     Include(&'a [u8]),
-    Reference(&'a [u8]),
-    Entry(&'a [u8]),
+    Symbol(SymbolStatement),
+}
+
+/// A command that bears on which archive members are extracted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SymbolStatement {
+    Extern(Vec<u8>),
+    Entry(Vec<u8>),
+    Assignment(Assignment),
+}
+
+/// An expression that assigns nothing, as that of `ASSERT`, counts as an assignment to `.`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignment {
+    pub name: Vec<u8>,
+    /// `PROVIDE` defines the name only if the link needs it.
+    pub is_provided: bool,
+    /// The words of the expression that could be symbols.
+    pub references: Vec<Vec<u8>>,
+    /// The symbols that the expression tests with `DEFINED`, which is no reference.
+    pub tested: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,14 +69,23 @@ pub fn parse(text: &[u8]) -> Result<Vec<ScriptCommand<'_>>> {
         rest: text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text),
         commands: Vec::new(),
     };
-    while let Some(token) = parser.token(b"(){};,=")? {
-        parser.command(token)?;
+    let mut previous = None;
+    while let Some(token) = parser.token(MARKS)? {
+        parser.command(token, previous)?;
+        previous = Some(token);
     }
     Ok(parser.commands)
 }
 
+/// The value of `--defsym`. A malformed one is the linker's to report, and refers to nothing.
+pub fn parse_defsym(value: &[u8]) -> Assignment {
+    let (name, expression) = value.split_once_str("=").unwrap_or_default();
+    let mut parser = ScriptParser { rest: expression, commands: Vec::new() };
+    parser.expression(name.trim_ascii()).unwrap_or_default()
+}
+
 /// The words of an expression that could be symbols.
-pub fn symbols_in(expression: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn symbols_in(expression: &[u8]) -> impl Iterator<Item = &[u8]> {
     let words = expression.split(|&byte| !is_symbol_byte(byte));
     words.filter(|word| word.first().is_some_and(|first| !first.is_ascii_digit()))
 }
@@ -64,7 +100,7 @@ struct ScriptParser<'a> {
 }
 
 impl<'a> ScriptParser<'a> {
-    fn command(&mut self, token: Token<'a>) -> Result<()> {
+    fn command(&mut self, token: Token<'a>, previous: Option<Token>) -> Result<()> {
         match token {
             Token::Word(b"INCLUDE") => {
                 if let Some(Token::Word(name) | Token::Quoted(name)) = self.token(b"{};")? {
@@ -79,13 +115,18 @@ impl<'a> ScriptParser<'a> {
                     self.commands.push(ScriptCommand::EndGroup);
                 }
                 b"SEARCH_DIR" => self.names(ScriptCommand::SearchDir)?,
-                b"EXTERN" => self.names(ScriptCommand::Reference)?,
-                b"ENTRY" => self.names(ScriptCommand::Entry)?,
+                b"EXTERN" => self.symbols(SymbolStatement::Extern)?,
+                b"ENTRY" => self.symbols(SymbolStatement::Entry)?,
+                b"PROVIDE" | b"PROVIDE_HIDDEN" => self.provide()?,
+                b"ASSERT" | b"BYTE" | b"SHORT" | b"LONG" | b"QUAD" | b"SQUAD" => {
+                    self.assignment(b".", false)?;
+                }
                 _ => {}
             },
-            Token::Mark(b'=') => {
-                while let Some(Token::Word(word) | Token::Quoted(word)) = self.operand()? {
-                    self.commands.extend(symbols_in(word).map(ScriptCommand::Reference));
+            // `==` compares.
+            Token::Mark(b'=') if !self.rest.starts_with(b"=") => {
+                if let Some(Token::Word(name) | Token::Quoted(name)) = previous {
+                    self.assignment(name, false)?;
                 }
             }
             _ => {}
@@ -93,20 +134,57 @@ impl<'a> ScriptParser<'a> {
         Ok(())
     }
 
-    /// The next word of an expression, which a semicolon or a brace ends.
-    fn operand(&mut self) -> Result<Option<Token<'a>>> {
+    fn symbols(&mut self, statement: fn(Vec<u8>) -> SymbolStatement) -> Result<()> {
+        self.names(|name| ScriptCommand::Symbol(statement(name.into())))
+    }
+
+    fn provide(&mut self) -> Result<()> {
+        if let Some(Token::Word(name) | Token::Quoted(name)) = self.token(MARKS)?
+            && self.token(MARKS)? == Some(Token::Mark(b'='))
+        {
+            self.assignment(name, true)?;
+        }
+        Ok(())
+    }
+
+    fn assignment(&mut self, name: &[u8], is_provided: bool) -> Result<()> {
+        let assignment = Assignment { is_provided, ..self.expression(name)? };
+        self.commands.push(ScriptCommand::Symbol(SymbolStatement::Assignment(assignment)));
+        Ok(())
+    }
+
+    /// Reads the expression that is assigned to `name`, and the mark that ends it.
+    fn expression(&mut self, name: &[u8]) -> Result<Assignment> {
+        let mut assignment = Assignment { name: name.into(), ..Assignment::default() };
+        let mut depth = 0_usize;
         loop {
-            let before = self.rest;
-            match self.token(b"(){};,")? {
-                Some(Token::Mark(b'(' | b')' | b',')) => {}
-                // `PROVIDE(a = b)` may lack its semicolon.
-                Some(Token::Word(b"INPUT" | b"GROUP" | b"INCLUDE" | b"SEARCH_DIR" | b"EXTERN")) => {
-                    self.rest = before;
-                    return Ok(None);
-                }
-                token => return Ok(token),
+            match self.token(MARKS)? {
+                Some(Token::Word(word)) => self.operands(word, &mut assignment)?,
+                Some(Token::Quoted(symbol)) => assignment.references.push(symbol.into()),
+                Some(Token::Mark(b'(')) => depth += 1,
+                Some(Token::Mark(b')')) if depth > 0 => depth -= 1,
+                Some(Token::Mark(b',')) if depth > 0 => {}
+                Some(Token::Mark(b'=')) => {}
+                _ => return Ok(assignment),
             }
         }
+    }
+
+    /// Notes the symbols in `word`, which may hold operators too, as `a+DEFINED` does.
+    fn operands(&mut self, word: &[u8], assignment: &mut Assignment) -> Result<()> {
+        for name in symbols_in(word) {
+            let takes_name = name == b"DEFINED" || FUNCTIONS_OF_NAMES.contains(&name);
+            if !takes_name || !self.opens()? {
+                assignment.references.push(name.into());
+                continue;
+            }
+            while let Some(operand) = self.item()? {
+                if name == b"DEFINED" {
+                    assignment.tested.push(operand.into());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Takes an opening parenthesis if one comes next.
@@ -131,7 +209,7 @@ impl<'a> ScriptParser<'a> {
         Ok(())
     }
 
-    fn names(&mut self, command: fn(&'a [u8]) -> ScriptCommand<'a>) -> Result<()> {
+    fn names(&mut self, command: impl Fn(&'a [u8]) -> ScriptCommand<'a>) -> Result<()> {
         while let Some(name) = self.item()? {
             self.commands.push(command(name));
         }

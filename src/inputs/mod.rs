@@ -22,6 +22,7 @@ pub use object::{Object, Registered};
 
 use crate::args::CommandLine;
 use crate::format::elf;
+use crate::format::script::SymbolStatement;
 use crate::sys::blob::FileIdentity;
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Linker;
@@ -50,10 +51,17 @@ pub enum InputStep {
     },
     StartGroup,
     EndGroup,
-    /// A script or `--defsym` mentions this symbol.
-    Reference(Vec<u8>),
-    /// `--defsym` defines this symbol.
-    Definition(Vec<u8>),
+    Symbol(SymbolStatement, StatementOrigin),
+}
+
+/// Where a statement about symbols is from. That decides when some linkers act on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StatementOrigin {
+    Defsym,
+    /// The script of `-T`, which is read with the command line.
+    MainScript,
+    /// A script among the inputs.
+    ImplicitScript,
 }
 
 /// An archive or shared library that the link reads.
@@ -86,8 +94,6 @@ pub struct Inputs {
     pub fat_binaries_size: u64,
     /// The header of the first ELF object.
     pub machine: Option<elf::ElfHeader>,
-    /// What a script's `ENTRY` names.
-    pub entry: Option<Vec<u8>>,
 
     // These three are the linker's to report.
     missing_files: Vec<PathBuf>,

@@ -85,10 +85,10 @@ fn a_script_adds_files_directories_and_symbols() {
         InputStep::Object(0),
         InputStep::Shared { id: 1, as_needed: true },
         InputStep::EndGroup,
-        InputStep::Reference(b"f".into()),
+        InputStep::Symbol(SymbolStatement::Extern(b"f".into()), StatementOrigin::ImplicitScript),
+        InputStep::Symbol(SymbolStatement::Entry(b"go".into()), StatementOrigin::ImplicitScript),
     ];
     assert_eq!(inputs.steps, expected);
-    assert_eq!(inputs.entry, Some(b"go".into()));
 }
 
 #[test]

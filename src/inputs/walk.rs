@@ -2,10 +2,10 @@
 
 use super::scan::{Kind, Scanned, scan};
 use super::search::SearchPath;
-use super::{InputStep, Inputs, Library, ObjectId, UnreadableFile};
+use super::{InputStep, Inputs, Library, ObjectId, StatementOrigin, UnreadableFile};
 use crate::args::{CommandLine, InputArg, InputFlags};
 use crate::format::elf::ElfHeader;
-use crate::format::script::{self, ScriptCommand};
+use crate::format::script::{self, ScriptCommand, SymbolStatement};
 use crate::sys::blob::FileIdentity;
 use crate::sys::path_from;
 use crate::sys::scheduler::Scheduler;
@@ -13,6 +13,7 @@ use crate::toolchain::Linker;
 use anyhow::{Result, bail};
 use foldhash::HashMap;
 use std::ffi::OsStr;
+use std::mem;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -50,6 +51,7 @@ struct InputWalker<'a> {
     is_in_lib: bool,
     /// The scripts that the walk is inside of, the outermost first.
     open_scripts: Vec<Rc<LoadedFile>>,
+    script_origin: StatementOrigin,
     script_commands: usize,
     script_bytes: usize,
 }
@@ -69,6 +71,7 @@ pub fn walk(
         prescanned: scan_named_files(line, scheduler),
         is_in_lib: false,
         open_scripts: Vec::new(),
+        script_origin: StatementOrigin::ImplicitScript,
         script_commands: 0,
         script_bytes: 0,
     };
@@ -114,12 +117,14 @@ impl InputWalker<'_> {
                 self.add_file(path, found.as_deref(), *flags)?;
             }
             InputArg::Library(name, flags) => self.add_library(name, *flags)?,
-            InputArg::Script(path, flags) => self.include_script(path, *flags)?,
-            InputArg::Assignment { name, expression } => {
-                for symbol in script::symbols_in(expression) {
-                    self.inputs.steps.push(InputStep::Reference(symbol.into()));
-                }
-                self.inputs.steps.push(InputStep::Definition(name.clone()));
+            InputArg::Script(path, flags) => {
+                self.script_origin = StatementOrigin::MainScript;
+                self.include_script(path, *flags)?;
+                self.script_origin = StatementOrigin::ImplicitScript;
+            }
+            InputArg::Defsym(assignment) => {
+                let statement = SymbolStatement::Assignment(assignment.clone());
+                self.inputs.steps.push(InputStep::Symbol(statement, StatementOrigin::Defsym));
             }
             InputArg::StartGroup => self.inputs.steps.push(InputStep::StartGroup),
             InputArg::EndGroup => self.inputs.steps.push(InputStep::EndGroup),
@@ -316,6 +321,8 @@ impl InputWalker<'_> {
     ) -> Result<()> {
         match command {
             ScriptCommand::File { name, as_needed } => {
+                // If this file is a script too, it is read when the link comes to it.
+                let origin = mem::replace(&mut self.script_origin, StatementOrigin::ImplicitScript);
                 flags.as_needed |= as_needed;
                 if let Some(library) = name.strip_prefix(b"-l") {
                     self.add_library(OsStr::from_bytes(library), flags)?;
@@ -323,15 +330,15 @@ impl InputWalker<'_> {
                     let found = self.search.find_script_input(path_from(name), script);
                     self.add_file(path_from(name), found.as_deref(), flags)?;
                 }
+                self.script_origin = origin;
             }
             ScriptCommand::Include(name) => self.include_script(path_from(name), flags)?,
             ScriptCommand::SearchDir(directory) => self.search.add_directory(path_from(directory)),
             ScriptCommand::StartGroup => self.inputs.steps.push(InputStep::StartGroup),
             ScriptCommand::EndGroup => self.inputs.steps.push(InputStep::EndGroup),
-            ScriptCommand::Reference(name) => {
-                self.inputs.steps.push(InputStep::Reference(name.into()));
+            ScriptCommand::Symbol(statement) => {
+                self.inputs.steps.push(InputStep::Symbol(statement, self.script_origin));
             }
-            ScriptCommand::Entry(name) => self.inputs.entry = Some(name.into()),
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Predicts which objects with device code the host linker will use.
 
 use super::{LiveObjects, Reason, host};
-use crate::args::{ArchiveRule, SymbolOptions};
+use crate::args::{ArchiveRule, CommandLine};
 use crate::inputs::{InputStep, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Flavor;
@@ -13,7 +13,7 @@ use std::ops::Range;
 /// device code does less harm than to lose a kernel.
 pub fn predict_live_objects(
     inputs: &Inputs,
-    options: &SymbolOptions,
+    line: &CommandLine,
     flavor: Option<Flavor>,
     archive_rule: ArchiveRule,
     scheduler: &Scheduler,
@@ -45,7 +45,7 @@ pub fn predict_live_objects(
     if let Some(why) = inputs.unreadable_input() {
         return with_all(live_objects, members, Reason::Fallback(why));
     }
-    let mut extracted = match host::resolve(inputs, options, flavor, scheduler) {
+    let mut extracted = match host::resolve(inputs, line, flavor, scheduler) {
         Ok(extracted) => extracted,
         Err(error) => {
             return with_all(live_objects, members, Reason::Fallback(format!("{error:#}")));

@@ -18,10 +18,10 @@ impl<'a> TestSelection<'a> {
     }
 
     fn with_rule(dir: &'a TestDirectory, command_line: &str, rule: ArchiveRule) -> Self {
-        let symbols = dir.command_line(command_line).symbols;
+        let line = dir.command_line(command_line);
         let inputs = dir.find(command_line).unwrap();
         let live_objects =
-            predict_live_objects(&inputs, &symbols, Some(Flavor::Lld), rule, &Scheduler::fixed(1));
+            predict_live_objects(&inputs, &line, Some(Flavor::Lld), rule, &Scheduler::fixed(1));
         Self { dir, inputs, live_objects, requested: Vec::new() }
     }
 

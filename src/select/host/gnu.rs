@@ -5,9 +5,10 @@
 //! `ld/ldlang.c`, and gold's are in `gold/`.
 
 use super::Extracted;
-use super::input::ResolverInput;
+use super::input::{DEFAULT_ENTRY, ResolverInput};
+use crate::format::script::{Assignment, SymbolStatement};
 use crate::format::symbols::{Binding, Symbol};
-use crate::inputs::{InputStep, ObjectId};
+use crate::inputs::{InputStep, ObjectId, StatementOrigin};
 use crate::select::Reason;
 use crate::toolchain::Flavor;
 use foldhash::{HashMap, HashSet};
@@ -36,9 +37,18 @@ struct GnuSymbol {
     has_regular_reference: bool,
     /// A shared library has a strong reference. This is BFD's `ref_dynamic_nonweak`.
     has_dynamic_reference: bool,
+    has_weak_reference: bool,
+    /// A script or `--defsym` will define the symbol. This is gold's `is_pending_assignment`.
+    is_assigned: bool,
     is_hidden: bool,
     /// Where the archives' indexes list the symbol.
     index_entries: Vec<IndexEntry>,
+}
+
+impl GnuSymbol {
+    fn is_referenced_by_file(&self) -> bool {
+        self.has_regular_reference || self.has_dynamic_reference || self.has_weak_reference
+    }
 }
 
 /// An entry of an archive's symbol index. Entries sort as they stand in the index.
@@ -114,20 +124,79 @@ impl<'a> GnuResolver<'a> {
     /// Adds the symbols that are undefined before the first file is read.
     fn add_initial_references(&mut self) {
         let input = self.input;
-        for name in &input.options.undefined {
+        for name in &input.line.symbols.undefined {
             self.add_undefined(name, None);
         }
-        if let Some(name) = input.entry() {
+        for name in self.entry_symbols() {
             self.add_undefined(name, None);
         }
 
-        // gold extracts a member for a script's reference wherever the script stands
-        // (`Library_base::should_include_member`).
-        if self.flavor == Flavor::Gold {
-            for name in input.script_references() {
-                self.add_undefined(name, None);
+        // Both linkers read the script of `-T` with the command line, but GNU ld evaluates an
+        // assignment only when it comes to it.
+        for (statement, origin) in input.statements() {
+            let is_extern = matches!(statement, SymbolStatement::Extern(_));
+            let acts_early = is_extern || self.flavor == Flavor::Gold;
+            if acts_early && origin != StatementOrigin::ImplicitScript {
+                self.run_statement(statement);
             }
         }
+    }
+
+    /// A script among the inputs is read too late for its `ENTRY` to extract a member.
+    fn entry_symbols(&self) -> Vec<&'a [u8]> {
+        let by_option = self.input.line.symbols.entry.as_deref();
+        let by_script = self.input.script_entry(&[StatementOrigin::MainScript]);
+        let entry = by_option.or(by_script).unwrap_or(DEFAULT_ENTRY);
+
+        if self.flavor == Flavor::Gold {
+            // To gold, `ENTRY` is one more `-e`, so either may be the last.
+            [entry].into_iter().chain(by_script).collect()
+        } else if by_option.is_some() || self.input.line.makes_executable() {
+            // This is `after_parse_default`.
+            vec![entry]
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn run_statement(&mut self, statement: &'a SymbolStatement) {
+        match statement {
+            SymbolStatement::Extern(name) => self.add_undefined(name, None),
+            SymbolStatement::Assignment(assignment) if self.flavor == Flavor::Gold => {
+                self.note_assignment(assignment);
+            }
+            SymbolStatement::Assignment(assignment) => self.evaluate_assignment(assignment),
+            SymbolStatement::Entry(_) => {}
+        }
+    }
+
+    /// gold evaluates nothing until it has read every file, so each symbol that a script mentions
+    /// counts (`Library_base::should_include_member`).
+    fn note_assignment(&mut self, assignment: &'a Assignment) {
+        self.table.entry(&assignment.name).or_default().is_assigned = true;
+        for name in &assignment.references {
+            self.add_undefined(name, None);
+        }
+    }
+
+    /// Follows GNU ld's `exp_fold_tree_1`, in `ld/ldexp.c`.
+    fn evaluate_assignment(&mut self, assignment: &'a Assignment) {
+        let global = self.table.entry(&assignment.name).or_default();
+        let is_wanted = match global.kind {
+            GnuSymbolKind::Unreferenced => global.has_weak_reference,
+            kind => kind == GnuSymbolKind::Undefined,
+        };
+        if assignment.is_provided && !is_wanted {
+            return;
+        }
+
+        // In `DEFINED(f) ? f : 0`, the branch with `f` is taken only if it needs no member.
+        for name in &assignment.references {
+            if !assignment.tested.contains(name) {
+                self.add_undefined(self.input.after_wrap(name), None);
+            }
+        }
+        self.table.entry(&assignment.name).or_default().kind = GnuSymbolKind::Defined;
     }
 
     /// Goes through the inputs in order. A group is searched again until a pass adds nothing
@@ -173,11 +242,8 @@ impl<'a> GnuResolver<'a> {
                     self.load_shared_library(*id);
                 }
             }
-            InputStep::Reference(name) => self.add_undefined(self.input.after_wrap(name), None),
-            InputStep::Definition(name) if self.flavor == Flavor::Bfd => {
-                self.table.entry(name).or_default().kind = GnuSymbolKind::Defined;
-            }
-            InputStep::Definition(_) | InputStep::StartGroup | InputStep::EndGroup => {}
+            InputStep::Symbol(statement, _) => self.run_statement(statement),
+            InputStep::StartGroup | InputStep::EndGroup => {}
         }
     }
 
@@ -208,7 +274,7 @@ impl<'a> GnuResolver<'a> {
 
     fn should_extract(&self, global: &GnuSymbol, definition: &Symbol) -> bool {
         match global.kind {
-            GnuSymbolKind::Undefined => true,
+            GnuSymbolKind::Undefined => !(global.is_assigned && global.is_referenced_by_file()),
             // GNU ld lets initialized data replace a common symbol, as Fortran's block data needs
             // (`is_global_data_symbol_definition`). gold does not.
             GnuSymbolKind::Common => {
@@ -279,7 +345,8 @@ impl<'a> GnuResolver<'a> {
                     global.needed_by = Some(id);
                     self.candidates.extend(&global.index_entries);
                 }
-                Binding::Weak | Binding::Common | Binding::WeakUndefined => {}
+                Binding::WeakUndefined => global.has_weak_reference = true,
+                Binding::Weak | Binding::Common => {}
             }
         }
     }
@@ -299,7 +366,9 @@ impl<'a> GnuResolver<'a> {
             if symbol.binding == Binding::Undefined {
                 global.has_dynamic_reference = true;
                 self.add_undefined(name, Some(id));
-            } else if symbol.binding.defines() && is_open && !global.is_hidden {
+            } else if symbol.binding == Binding::WeakUndefined {
+                global.has_weak_reference = true;
+            } else if is_open && !global.is_hidden {
                 global.kind = GnuSymbolKind::Shared;
             }
         }

@@ -1,22 +1,23 @@
 //! What every linker's rule starts from: the order of the inputs, and their symbols.
 
-use crate::args::SymbolOptions;
+use crate::args::CommandLine;
 use crate::format::elf::Dynamic;
+use crate::format::script::{Assignment, SymbolStatement};
 use crate::format::symbols::Symbol;
-use crate::inputs::{InputStep, Inputs, Object, ObjectId};
+use crate::inputs::{InputStep, Inputs, Object, ObjectId, StatementOrigin};
 use crate::sys::scheduler::Scheduler;
 use anyhow::Result;
 use foldhash::HashMap;
 
+pub const DEFAULT_ENTRY: &[u8] = b"_start";
+
 pub struct ResolverInput<'a> {
-    pub options: &'a SymbolOptions,
+    pub line: &'a CommandLine,
     pub steps: &'a [InputStep],
     /// The global symbols of each object, in the order of its symbol table.
     pub symbols: Vec<Vec<Symbol<'a>>>,
     pub shared_libraries: HashMap<ObjectId, SharedLibrary<'a>>,
     pub wrapped: Vec<WrappedSymbol<'a>>,
-    /// What a linker script's `ENTRY` names.
-    pub script_entry: Option<&'a [u8]>,
 }
 
 pub struct SharedLibrary<'a> {
@@ -34,11 +35,7 @@ pub struct WrappedSymbol<'a> {
 }
 
 impl<'a> ResolverInput<'a> {
-    pub fn read(
-        inputs: &'a Inputs,
-        options: &'a SymbolOptions,
-        scheduler: &Scheduler,
-    ) -> Result<Self> {
+    pub fn read(inputs: &'a Inputs, line: &'a CommandLine, scheduler: &Scheduler) -> Result<Self> {
         let symbols = scheduler.map(&inputs.objects, Object::symbols);
         let symbols = symbols.into_iter().collect::<Result<_>>()?;
 
@@ -51,12 +48,11 @@ impl<'a> ResolverInput<'a> {
         }
 
         Ok(Self {
-            options,
+            line,
             steps: &inputs.steps,
             symbols,
             shared_libraries,
-            wrapped: options.wrapped.iter().map(|name| WrappedSymbol::new(name)).collect(),
-            script_entry: inputs.entry.as_deref(),
+            wrapped: line.symbols.wrapped.iter().map(|name| WrappedSymbol::new(name)).collect(),
         })
     }
 
@@ -69,21 +65,32 @@ impl<'a> ResolverInput<'a> {
         self.symbols[id].iter().filter(|symbol| symbol.binding.defines())
     }
 
-    /// The entry point, which counts as an undefined symbol. `-e` wins over a script's `ENTRY`.
-    pub fn entry(&self) -> Option<&'a [u8]> {
-        match self.options.entry.as_deref().or(self.script_entry) {
-            Some(name) => Some(name),
-            None if self.options.no_default_entry => None,
-            None => Some(b"_start"),
-        }
-    }
-
-    /// The symbols that linker scripts and `--defsym` refer to.
-    pub fn script_references(&self) -> impl Iterator<Item = &'a [u8]> {
+    /// What linker scripts and `--defsym` say about symbols, in order.
+    pub fn statements(&self) -> impl Iterator<Item = (&'a SymbolStatement, StatementOrigin)> {
         self.steps.iter().filter_map(|step| match step {
-            InputStep::Reference(name) => Some(name.as_slice()),
+            InputStep::Symbol(statement, origin) => Some((statement, *origin)),
             _ => None,
         })
+    }
+
+    pub fn assignments(&self) -> impl Iterator<Item = (&'a Assignment, StatementOrigin)> {
+        self.statements().filter_map(|(statement, origin)| match statement {
+            SymbolStatement::Assignment(assignment) => Some((assignment, origin)),
+            _ => None,
+        })
+    }
+
+    /// What the last `ENTRY` names in the scripts of these `origins`.
+    pub fn script_entry(&self, origins: &[StatementOrigin]) -> Option<&'a [u8]> {
+        let mut entry = None;
+        for (statement, origin) in self.statements() {
+            if let SymbolStatement::Entry(name) = statement
+                && origins.contains(&origin)
+            {
+                entry = Some(name.as_slice());
+            }
+        }
+        entry
     }
 
     /// The symbol that an undefined reference to `name` ends up at, once `--wrap` is applied.

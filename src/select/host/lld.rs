@@ -4,9 +4,10 @@
 //! The functions named below are those of lld 19.1.7, in `lld/ELF/`.
 
 use super::Extracted;
-use super::input::ResolverInput;
+use super::input::{DEFAULT_ENTRY, ResolverInput};
+use crate::format::script::SymbolStatement;
 use crate::format::symbols::Binding;
-use crate::inputs::{InputStep, ObjectId};
+use crate::inputs::{InputStep, ObjectId, StatementOrigin};
 use crate::select::Reason;
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -66,26 +67,38 @@ pub fn resolve(input: &ResolverInput) -> Extracted {
         extracted: vec![None; input.object_count()],
     };
 
-    for name in &input.options.undefined {
+    // lld reads every script before it resolves a symbol, so `EXTERN` is the same as `-u`.
+    for name in &input.line.symbols.undefined {
         resolver.require(name);
+    }
+    for (statement, _) in input.statements() {
+        if let SymbolStatement::Extern(name) = statement {
+            resolver.require(name);
+        }
     }
     for step in input.steps {
         resolver.run_step(step);
     }
 
     // lld looks for the rest only when it has read every file.
-    if let Some(name) = input.entry() {
+    if let Some(name) = entry_symbol(input) {
         resolver.require(name);
     }
-    for pattern in &input.options.undefined_patterns {
+    for pattern in &input.line.symbols.undefined_patterns {
         resolver.require_matching(pattern);
     }
-    for name in input.script_references() {
-        resolver.require(name);
-    }
+    resolver.require_script_references();
     resolver.require_wrapped_symbols();
 
     resolver.extracted
+}
+
+fn entry_symbol<'a>(input: &ResolverInput<'a>) -> Option<&'a [u8]> {
+    let scripts = [StatementOrigin::MainScript, StatementOrigin::ImplicitScript];
+    match input.line.symbols.entry.as_deref().or(input.script_entry(&scripts)) {
+        None if !input.line.relocatable => Some(DEFAULT_ENTRY),
+        named => named,
+    }
 }
 
 impl<'a> LldResolver<'a> {
@@ -103,11 +116,33 @@ impl<'a> LldResolver<'a> {
                 }
             }
             InputStep::Shared { id, .. } => self.load_shared_library(*id),
-            InputStep::StartGroup
-            | InputStep::EndGroup
-            | InputStep::Reference(_)
-            | InputStep::Definition(_) => {}
+            InputStep::StartGroup | InputStep::EndGroup | InputStep::Symbol(..) => {}
         }
+    }
+
+    /// Follows `LinkerScript::addScriptReferencedSymbolsToSymTable`. The expression of a `PROVIDE`
+    /// counts only if the link knows its symbol, and no object defines that.
+    fn require_script_references(&mut self) {
+        let assignments = self.input.assignments().map(|(assignment, _)| assignment);
+        let (mut provided, mut active): (Vec<_>, Vec<_>) =
+            assignments.partition(|assignment| assignment.is_provided);
+
+        loop {
+            for name in active.iter().flat_map(|assignment| &assignment.references) {
+                self.require(name);
+            }
+            (active, provided) = provided
+                .into_iter()
+                .partition(|assignment| self.lacks_definition(&assignment.name));
+            if active.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn lacks_definition(&self, name: &[u8]) -> bool {
+        let Some(global) = self.table.get(name) else { return false };
+        !matches!(global.kind, LldSymbolKind::Defined | LldSymbolKind::Common)
     }
 
     /// Resolves a strong reference from the command line or a script.
@@ -181,7 +216,7 @@ impl<'a> LldResolver<'a> {
             let should_extract = match global.kind {
                 LldSymbolKind::Undefined => !global.is_weak,
                 LldSymbolKind::Common => {
-                    input.options.fortran_common && symbol.binding == Binding::Defined
+                    input.line.symbols.fortran_common && symbol.binding == Binding::Defined
                 }
                 _ => false,
             };

@@ -11,7 +11,7 @@ mod mold;
 mod tests;
 
 use super::Reason;
-use crate::args::SymbolOptions;
+use crate::args::CommandLine;
 use crate::inputs::Inputs;
 use crate::sys::scheduler::Scheduler;
 use crate::toolchain::Flavor;
@@ -24,11 +24,11 @@ pub type Extracted = Vec<Option<Reason>>;
 /// Fails if an input's symbol table cannot be read.
 pub fn resolve(
     inputs: &Inputs,
-    options: &SymbolOptions,
+    line: &CommandLine,
     flavor: Option<Flavor>,
     scheduler: &Scheduler,
 ) -> Result<Extracted> {
-    let input = ResolverInput::read(inputs, options, scheduler)?;
+    let input = ResolverInput::read(inputs, line, scheduler)?;
     Ok(resolve_as(&input, flavor))
 }
 

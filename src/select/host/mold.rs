@@ -5,9 +5,9 @@
 //! `elf/passes.cc`, unless another version is given.
 
 use super::Extracted;
-use super::input::ResolverInput;
+use super::input::{DEFAULT_ENTRY, ResolverInput};
 use crate::format::symbols::Binding;
-use crate::inputs::{InputStep, ObjectId};
+use crate::inputs::{InputStep, ObjectId, StatementOrigin};
 use crate::select::Reason;
 use foldhash::HashMap;
 
@@ -121,9 +121,14 @@ fn rank(binding: Binding, kind: MoldFileKind) -> Rank {
 }
 
 fn command_line_references<'a>(input: &ResolverInput<'a>) -> Vec<MoldReference<'a>> {
-    let mut names: Vec<&[u8]> = input.options.undefined.iter().map(Vec::as_slice).collect();
-    names.extend(input.entry());
-    names.extend(input.script_references());
+    let options = &input.line.symbols;
+    let mut names: Vec<&[u8]> = options.undefined.iter().map(Vec::as_slice).collect();
+    names.push(options.entry.as_deref().unwrap_or(DEFAULT_ENTRY));
+    for (assignment, origin) in input.assignments() {
+        if origin == StatementOrigin::Defsym {
+            names.extend(assignment.references.iter().map(Vec::as_slice));
+        }
+    }
 
     let keys = names.into_iter().map(|name| SymbolKey { name, is_hidden: false });
     keys.map(|key| MoldReference { key, by: None }).collect()

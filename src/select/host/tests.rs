@@ -2,7 +2,9 @@
 
 use super::input::{SharedLibrary, WrappedSymbol};
 use super::*;
+use crate::format::script::{self, ScriptCommand};
 use crate::format::symbols::{Binding, Symbol};
+use crate::inputs::StatementOrigin::{self, ImplicitScript, MainScript};
 use crate::inputs::{InputStep, ObjectId};
 use Flavor::{Bfd, Gold, Lld, Mold};
 use std::ops::Range;
@@ -15,7 +17,7 @@ const NOTHING: [&str; 0] = [];
 /// `C f` a common symbol. `H f` is a hidden undefined reference.
 #[derive(Default)]
 struct TestLink {
-    options: SymbolOptions,
+    line: CommandLine,
     steps: Vec<InputStep>,
     files: Vec<&'static str>,
 }
@@ -52,16 +54,29 @@ impl TestLink {
         self.step(InputStep::Shared { id, as_needed: true })
     }
 
+    fn script(mut self, origin: StatementOrigin, text: &str) -> Self {
+        for command in script::parse(text.as_bytes()).unwrap() {
+            let ScriptCommand::Symbol(statement) = command else { panic!("{command:?}") };
+            self.steps.push(InputStep::Symbol(statement, origin));
+        }
+        self
+    }
+
     fn resolve(&self, flavor: Option<Flavor>) -> Extracted {
         let libraries = (0..self.files.len())
             .map(|id| (id, SharedLibrary { name: b"lib.so", needed: Vec::new() }));
         let input = ResolverInput {
-            options: &self.options,
+            line: &self.line,
             steps: &self.steps,
             symbols: self.files.iter().map(|file| file.split(", ").map(symbol).collect()).collect(),
             shared_libraries: libraries.collect(),
-            wrapped: self.options.wrapped.iter().map(|name| WrappedSymbol::new(name)).collect(),
-            script_entry: None,
+            wrapped: self
+                .line
+                .symbols
+                .wrapped
+                .iter()
+                .map(|name| WrappedSymbol::new(name))
+                .collect(),
         };
         resolve_as(&input, flavor)
     }
@@ -148,7 +163,7 @@ fn the_linkers_differ_on_what_replaces_a_common_symbol() {
     link.check(&[Gold, Lld], NOTHING);
     link.check(&[Mold], ["D data", "T code"]);
 
-    link.options.fortran_common = true;
+    link.line.symbols.fortran_common = true;
     link.check(&[Lld], ["D data", "T code"]);
 }
 
@@ -175,16 +190,49 @@ fn only_mold_follows_a_shared_librarys_weak_reference() {
 #[test]
 fn only_lld_extracts_the_original_of_a_wrapped_symbol() {
     let mut link = link().object("U f").archive(&["T f", "T __wrap_f"]);
-    link.options.wrapped.push(b"f".into());
+    link.line.symbols.wrapped.push(b"f".into());
     link.check(&[Bfd, Gold, Mold], ["T __wrap_f"]);
     link.check(&[Lld], ["T f", "T __wrap_f"]);
 }
 
 #[test]
-fn only_gnu_ld_minds_where_a_script_refers_to_a_symbol() {
-    let link = link().archive(&["T f"]).step(InputStep::Reference(b"f".into()));
-    link.check(&[Bfd], NOTHING);
-    link.check(&[Gold, Lld, Mold], ["T f"]);
+fn only_the_gnu_linkers_mind_where_a_script_refers_to_a_symbol() {
+    let text = "EXTERN(f) alias = g + 1;";
+    let implicit = link().archive(&["T f", "T g"]).script(ImplicitScript, text);
+    implicit.check(&[Bfd, Gold], NOTHING);
+    implicit.check(&[Lld], ["T f", "T g"]);
+
+    let main = link().archive(&["T f", "T g"]).script(MainScript, text);
+    main.check(&[Bfd], ["T f"]);
+    main.check(&[Gold, Lld], ["T f", "T g"]);
+}
+
+#[test]
+fn only_gold_follows_a_provide_that_nothing_needs() {
+    let text = "PROVIDE(used = f) PROVIDE_HIDDEN(unused = (g + 1));";
+    let link = link().object("U used").script(ImplicitScript, text).archive(&["T f", "T g"]);
+    link.check(&[Bfd, Lld], ["T f"]);
+    link.check(&[Gold], ["T f", "T g"]);
+}
+
+#[test]
+fn a_test_a_section_or_a_message_in_a_script_is_no_reference() {
+    let text = r#"a = 1+DEFINED(f) ? SIZEOF(g) : DEFINED(h) ? h : 0; ASSERT(i == 0, "bad f")"#;
+    let link = link().script(MainScript, text).archive(&["T f", "T g", "T h", "T i"]);
+    link.check(&[Bfd], ["T i"]);
+    link.check(&[Gold, Lld], ["T h", "T i"]);
+}
+
+#[test]
+fn only_lld_extracts_the_entry_point_of_any_script() {
+    let implicit = link().script(ImplicitScript, "ENTRY(go)").archive(&["T go"]);
+    implicit.check(&[Bfd, Gold], NOTHING);
+    implicit.check(&[Lld], ["T go"]);
+
+    let mut main = link().archive(&["T go"]).script(MainScript, "ENTRY(go)");
+    main.check(&[Bfd, Gold, Lld], ["T go"]);
+    main.line.shared = true;
+    main.check(&[Bfd], NOTHING);
 }
 
 #[test]
@@ -192,14 +240,14 @@ fn the_command_line_asks_for_the_entry_point_and_other_symbols() {
     let mut link = link().archive(&["T _start", "T go", "T f", "T test_one"]);
     link.check(&ALL, ["T _start"]);
 
-    link.options.no_default_entry = true;
-    link.check(&ALL, NOTHING);
+    link.line.relocatable = true;
+    link.check(&[Bfd, Lld], NOTHING);
 
-    link.options.entry = Some(b"go".into());
-    link.options.undefined.push(b"f".into());
+    link.line.symbols.entry = Some(b"go".into());
+    link.line.symbols.undefined.push(b"f".into());
     link.check(&ALL, ["T go", "T f"]);
 
-    link.options.undefined_patterns.push(b"test_*".into());
+    link.line.symbols.undefined_patterns.push(b"test_*".into());
     link.check(&[Lld], ["T go", "T f", "T test_one"]);
 }
 
