@@ -109,6 +109,7 @@ features = {
     "flang": "flang",
     "intel-wheels": tools / "intel-wheels/.complete",
     "mold": "ld.mold",
+    "mold-2": tools / "mold-2/.complete",
     "pocl": tools / "pocl/.complete",
     "qemu": "qemu-aarch64",
     "rocm": tools / "rocm/.complete",

@@ -380,8 +380,7 @@ fn predict(
     scheduler: &Scheduler,
 ) -> LiveObjects {
     let Invocation { options, line, .. } = invocation;
-    let flavor = linker.and_then(Linker::flavor_by_name);
-    select::predict_live_objects(inputs, line, flavor, options.archives, scheduler)
+    select::predict_live_objects(inputs, line, linker, options.archives, scheduler)
 }
 
 fn select<'a>(

@@ -4,17 +4,17 @@ use super::{LiveObjects, Reason, host};
 use crate::args::{ArchiveRule, CommandLine};
 use crate::inputs::{InputStep, Inputs, ObjectId};
 use crate::sys::scheduler::Scheduler;
-use crate::toolchain::Flavor;
+use crate::toolchain::Linker;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// The named objects with device code, and the members with device code that a linker of this
-/// `flavor` extracts. Where that cannot be worked out, every such member is live: to keep unused
+/// The named objects with device code, and the members with device code that `linker`
+/// extracts. Where that cannot be worked out, every such member is live: to keep unused
 /// device code does less harm than to lose a kernel.
 pub fn predict_live_objects(
     inputs: &Inputs,
     line: &CommandLine,
-    flavor: Option<Flavor>,
+    linker: Option<&Linker>,
     archive_rule: ArchiveRule,
     scheduler: &Scheduler,
 ) -> LiveObjects {
@@ -45,7 +45,7 @@ pub fn predict_live_objects(
     if let Some(why) = inputs.unreadable_input() {
         return with_all(live_objects, members, Reason::Fallback(why));
     }
-    let mut extracted = match host::resolve(inputs, line, flavor, scheduler) {
+    let mut extracted = match host::resolve(inputs, line, linker, scheduler) {
         Ok(extracted) => extracted,
         Err(error) => {
             return with_all(live_objects, members, Reason::Fallback(format!("{error:#}")));

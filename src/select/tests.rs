@@ -2,7 +2,6 @@ use super::*;
 use crate::args::ArchiveRule;
 use crate::inputs::test_files::{TestDirectory, TestObject};
 use crate::sys::diagnostic::Severity;
-use crate::toolchain::Flavor;
 
 /// The inputs of a command line, and the live objects that are predicted for them.
 struct TestSelection<'a> {
@@ -20,8 +19,7 @@ impl<'a> TestSelection<'a> {
     fn with_rule(dir: &'a TestDirectory, command_line: &str, rule: ArchiveRule) -> Self {
         let line = dir.command_line(command_line);
         let inputs = dir.find(command_line).unwrap();
-        let live_objects =
-            predict_live_objects(&inputs, &line, Some(Flavor::Lld), rule, &Scheduler::fixed(1));
+        let live_objects = predict_live_objects(&inputs, &line, None, rule, &Scheduler::fixed(1));
         Self { dir, inputs, live_objects, requested: Vec::new() }
     }
 

@@ -2,11 +2,14 @@
 
 use super::search::{MissingTool, ToolSearch, is_executable, is_offlink};
 use super::{Clang, choice_of_clang, interception};
+use crate::format::major_version;
 use crate::sys::environment::Environment;
 use crate::sys::file_name;
 use crate::target::Triple;
 use anyhow::{Result, bail};
 use bstr::ByteSlice;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -51,12 +54,26 @@ impl Flavor {
 
 pub struct Linker {
     pub path: PathBuf,
-    flavor: OnceLock<Option<Flavor>>,
+    /// What it prints for `--version`.
+    banner: OnceLock<Vec<u8>>,
 }
 
 impl Linker {
     pub fn at(path: PathBuf) -> Self {
-        Self { path, flavor: OnceLock::new() }
+        Self { path, banner: OnceLock::new() }
+    }
+
+    /// The linker that runs when `path` is started. Under `mold -run`, a preloaded library starts
+    /// mold in place of any program with a linker's usual name (`is_ld` in `mold-wrapper.c`).
+    fn started_as(environment: &Environment, path: PathBuf) -> Self {
+        let preloaded = environment.variable("LD_PRELOAD").unwrap_or_default();
+        if preloaded.as_encoded_bytes().contains_str("mold-wrapper.so")
+            && let Some(mold) = environment.variable("MOLD_PATH")
+            && ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"].contains(&&*file_name(&path))
+        {
+            return Self::at(mold.into());
+        }
+        Self::at(path)
     }
 
     /// The linker at `path` or, if that is offlink itself, the one that it stands in for.
@@ -74,7 +91,7 @@ impl Linker {
         if is_offlink(&path) {
             return Self::behind(environment, &file_name(&path), host);
         }
-        Ok(Self::at(path))
+        Ok(Self::started_as(environment, path))
     }
 
     /// The real linker, when offlink was started as `name`.
@@ -86,7 +103,7 @@ impl Linker {
         if let Some(chosen) = environment.variable("OFFLINK_LINKER") {
             let path = environment.find_program(chosen).unwrap_or(chosen.into());
             if !is_offlink(&path) {
-                return Ok(Self::at(path));
+                return Ok(Self::started_as(environment, path));
             }
         }
 
@@ -128,7 +145,7 @@ impl Linker {
         };
         let advice =
             format!("It is usually in the package {package}; OFFLINK_LINKER names the real linker");
-        search.first(advice).map(Self::at)
+        Ok(Self::started_as(environment, search.first(advice)?))
     }
 
     /// Fails now rather than after an hour of device linking.
@@ -149,11 +166,29 @@ impl Linker {
         Flavor::from_name(&real).or_else(|| Flavor::from_name(&self.path))
     }
 
-    /// The flavour, asking the linker if need be: for choices where a guess could fail the link.
+    /// The flavour, asking the linker if its name says nothing, or is that of a script, which
+    /// could run any linker.
     pub fn flavor(&self) -> Option<Flavor> {
-        *self.flavor.get_or_init(|| {
-            self.flavor_by_name().or_else(|| Flavor::from_banner(&self.ask("--version")))
-        })
+        let by_name = self.flavor_by_name();
+        if by_name.is_some() && !self.is_script() {
+            return by_name;
+        }
+        Flavor::from_banner(self.banner()).or(by_name)
+    }
+
+    /// The major version, if the linker is mold. This starts a process.
+    pub fn mold_version(&self) -> Option<u32> {
+        major_version(self.banner().split_once_str("mold ")?.1)
+    }
+
+    fn banner(&self) -> &[u8] {
+        self.banner.get_or_init(|| self.ask("--version"))
+    }
+
+    fn is_script(&self) -> bool {
+        let mut start = [0; 2];
+        let read = File::open(&self.path).and_then(|mut file| file.read_exact(&mut start));
+        read.is_ok() && start == *b"#!"
     }
 
     /// A script that names the directories which this linker searches unasked.

@@ -4,13 +4,12 @@
 //! The functions named below are those of binutils 2.40: GNU ld's are in `bfd/elflink.c` and
 //! `ld/ldlang.c`, and gold's are in `gold/`.
 
-use super::Extracted;
 use super::input::{DEFAULT_ENTRY, ResolverInput};
+use super::{Extracted, Rule};
 use crate::format::script::{Assignment, SymbolStatement};
 use crate::format::symbols::{Binding, Symbol};
 use crate::inputs::{InputStep, ObjectId, StatementOrigin};
 use crate::select::Reason;
-use crate::toolchain::Flavor;
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -68,7 +67,7 @@ struct OpenGroup {
 
 struct GnuResolver<'a> {
     input: &'a ResolverInput<'a>,
-    flavor: Flavor,
+    rule: Rule,
     table: HashMap<&'a [u8], GnuSymbol>,
     /// The index entries whose symbol has become undefined or common, and that no search has
     /// looked at since.
@@ -80,10 +79,10 @@ struct GnuResolver<'a> {
     extracted: Extracted,
 }
 
-pub fn resolve(input: &ResolverInput, flavor: Flavor) -> Extracted {
+pub fn resolve(input: &ResolverInput, rule: Rule) -> Extracted {
     let mut resolver = GnuResolver {
         input,
-        flavor,
+        rule,
         table: HashMap::default(),
         candidates: BTreeSet::new(),
         is_loaded: vec![false; input.object_count()],
@@ -135,7 +134,7 @@ impl<'a> GnuResolver<'a> {
         // assignment only when it comes to it.
         for (statement, origin) in input.statements() {
             let is_extern = matches!(statement, SymbolStatement::Extern(_));
-            let acts_early = is_extern || self.flavor == Flavor::Gold;
+            let acts_early = is_extern || self.rule == Rule::Gold;
             if acts_early && origin != StatementOrigin::ImplicitScript {
                 self.run_statement(statement);
             }
@@ -148,7 +147,7 @@ impl<'a> GnuResolver<'a> {
         let by_script = self.input.script_entry(&[StatementOrigin::MainScript]);
         let entry = by_option.or(by_script).unwrap_or(DEFAULT_ENTRY);
 
-        if self.flavor == Flavor::Gold {
+        if self.rule == Rule::Gold {
             // To gold, `ENTRY` is one more `-e`, so either may be the last.
             [entry].into_iter().chain(by_script).collect()
         } else if by_option.is_some() || self.input.line.makes_executable() {
@@ -162,7 +161,7 @@ impl<'a> GnuResolver<'a> {
     fn run_statement(&mut self, statement: &'a SymbolStatement) {
         match statement {
             SymbolStatement::Extern(name) => self.add_undefined(name, None),
-            SymbolStatement::Assignment(assignment) if self.flavor == Flavor::Gold => {
+            SymbolStatement::Assignment(assignment) if self.rule == Rule::Gold => {
                 self.note_assignment(assignment);
             }
             SymbolStatement::Assignment(assignment) => self.evaluate_assignment(assignment),
@@ -237,7 +236,7 @@ impl<'a> GnuResolver<'a> {
             InputStep::Shared { id, as_needed } => {
                 // GNU ld forgets an `--as-needed` library that nothing needs yet. gold keeps
                 // its symbols, and only leaves out the `DT_NEEDED` entry.
-                let may_be_dropped = *as_needed && self.flavor == Flavor::Bfd;
+                let may_be_dropped = *as_needed && self.rule == Rule::Bfd;
                 if !may_be_dropped || self.is_library_needed(*id) {
                     self.load_shared_library(*id);
                 }
@@ -278,7 +277,7 @@ impl<'a> GnuResolver<'a> {
             // GNU ld lets initialized data replace a common symbol, as Fortran's block data needs
             // (`is_global_data_symbol_definition`). gold does not.
             GnuSymbolKind::Common => {
-                self.flavor == Flavor::Bfd
+                self.rule == Rule::Bfd
                     && definition.binding == Binding::Defined
                     && !definition.is_function
             }
@@ -377,7 +376,7 @@ impl<'a> GnuResolver<'a> {
     /// `--wrap` renames undefined symbols. gold also renames common ones, since to
     /// `Symbol_table::add_from_object` a symbol without an ordinary section is undefined.
     fn name_in_table(&self, symbol: &Symbol<'a>) -> &'a [u8] {
-        let is_common_in_gold = symbol.binding == Binding::Common && self.flavor == Flavor::Gold;
+        let is_common_in_gold = symbol.binding == Binding::Common && self.rule == Rule::Gold;
         if !symbol.binding.defines() || is_common_in_gold {
             self.input.after_wrap(symbol.name)
         } else {

@@ -7,6 +7,7 @@ use crate::format::symbols::Symbol;
 use crate::inputs::{InputStep, Inputs, Object, ObjectId, StatementOrigin};
 use crate::sys::scheduler::Scheduler;
 use anyhow::Result;
+use bstr::ByteSlice;
 use foldhash::HashMap;
 
 pub const DEFAULT_ENTRY: &[u8] = b"_start";
@@ -91,6 +92,20 @@ impl<'a> ResolverInput<'a> {
             }
         }
         entry
+    }
+
+    /// The defined symbols that `--undefined-glob` matches. A bad pattern is the linker's to report.
+    pub fn symbols_by_pattern(&self) -> Vec<&'a [u8]> {
+        let mut names = Vec::new();
+        for pattern in &self.line.symbols.undefined_patterns {
+            let Ok(pattern) = glob::Pattern::new(&pattern.to_str_lossy()) else { continue };
+            for symbol in (0..self.object_count()).flat_map(|id| self.definitions(id)) {
+                if pattern.matches(&symbol.name.to_str_lossy()) {
+                    names.push(symbol.name);
+                }
+            }
+        }
+        names
     }
 
     /// The symbol that an undefined reference to `name` ends up at, once `--wrap` is applied.

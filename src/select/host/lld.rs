@@ -9,7 +9,6 @@ use crate::format::script::SymbolStatement;
 use crate::format::symbols::Binding;
 use crate::inputs::{InputStep, ObjectId, StatementOrigin};
 use crate::select::Reason;
-use bstr::ByteSlice;
 use foldhash::HashMap;
 
 /// lld's `Symbol::Kind`.
@@ -84,8 +83,8 @@ pub fn resolve(input: &ResolverInput) -> Extracted {
     if let Some(name) = entry_symbol(input) {
         resolver.require(name);
     }
-    for pattern in &input.line.symbols.undefined_patterns {
-        resolver.require_matching(pattern);
+    for name in input.symbols_by_pattern() {
+        resolver.require(name);
     }
     resolver.require_script_references();
     resolver.require_wrapped_symbols();
@@ -148,16 +147,6 @@ impl<'a> LldResolver<'a> {
     /// Resolves a strong reference from the command line or a script.
     fn require(&mut self, name: &'a [u8]) {
         self.resolve_now(LldReference::from_command_line(name));
-    }
-
-    /// Follows `handleUndefinedGlob`. A bad pattern is the linker's to report.
-    fn require_matching(&mut self, pattern: &[u8]) {
-        let Ok(pattern) = glob::Pattern::new(&pattern.to_str_lossy()) else { return };
-        for symbol in self.input.symbols.iter().flatten() {
-            if pattern.matches(&symbol.name.to_str_lossy()) {
-                self.require(symbol.name);
-            }
-        }
     }
 
     /// Follows `addWrappedSymbols`. Unlike the other linkers, lld resolves the original names

@@ -1,19 +1,18 @@
 //! mold: the order of the inputs only breaks ties. Each symbol has one best definition, and a
 //! member is extracted if a live file refers to a symbol whose best definition it has.
 //!
-//! The functions named below are those of mold 1.10.1, in `elf/input-files.cc` and
-//! `elf/passes.cc`, unless another version is given.
+//! The functions named below are those of mold 1.10.1 and 2.40.4, in `input-files.cc` and
+//! `passes.cc`.
 
-use super::Extracted;
 use super::input::{DEFAULT_ENTRY, ResolverInput};
-use crate::format::symbols::Binding;
+use super::{Extracted, Rule};
+use crate::format::symbols::{Binding, Symbol};
 use crate::inputs::{InputStep, ObjectId, StatementOrigin};
 use crate::select::Reason;
 use foldhash::HashMap;
 
 #[derive(Clone, Copy, PartialEq)]
 enum MoldFileKind {
-    /// An object that is linked whether or not anything refers to it.
     Object,
     Member,
     Shared,
@@ -34,44 +33,140 @@ enum Rank {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct RankedDefinition {
     rank: Rank,
-    file: ObjectId,
+    /// `None` for a script or `--defsym`.
+    file: Option<ObjectId>,
 }
 
 /// A hidden reference cannot use a shared library, so it has a best definition of its own
-/// (`resolve_symbols` of mold 2.40.4).
+/// (`resolve_symbols` of mold 2).
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct SymbolKey<'a> {
     name: &'a [u8],
     is_hidden: bool,
 }
 
-struct MoldReference<'a> {
-    key: SymbolKey<'a>,
-    /// The file that has the reference; `None` for the command line.
-    by: Option<ObjectId>,
+struct MoldResolver<'a> {
+    input: &'a ResolverInput<'a>,
+    rule: Rule,
+    kinds: Vec<MoldFileKind>,
+    best: HashMap<SymbolKey<'a>, RankedDefinition>,
+    is_live: Vec<bool>,
+    /// The live files whose references have not been followed yet.
+    pending: Vec<ObjectId>,
+    extracted: Extracted,
 }
 
 /// Follows `mark_live_objects`.
-pub fn resolve(input: &ResolverInput) -> Extracted {
+pub fn resolve(input: &ResolverInput, rule: Rule) -> Extracted {
     let kinds = file_kinds(input);
-    let best = best_definitions(input, &kinds);
+    let mut resolver = MoldResolver {
+        input,
+        rule,
+        best: best_definitions(input, &kinds),
+        kinds,
+        is_live: vec![false; input.object_count()],
+        pending: Vec::new(),
+        extracted: vec![None; input.object_count()],
+    };
 
-    let mut pending = command_line_references(input);
-    for (id, &kind) in kinds.iter().enumerate() {
-        if kind != MoldFileKind::Member {
-            add_references(input, id, kind, &mut pending);
+    for step in input.steps {
+        match step {
+            InputStep::Object(id) | InputStep::Shared { id, as_needed: false } => {
+                resolver.mark_live(*id);
+            }
+            InputStep::WholeArchive(members) => {
+                for member in members.clone() {
+                    resolver.mark_live(member);
+                }
+            }
+            _ => {}
+        }
+    }
+    resolver.follow_command_line();
+    resolver.follow_pending();
+    resolver.extracted
+}
+
+impl<'a> MoldResolver<'a> {
+    fn mark_live(&mut self, id: ObjectId) {
+        if !self.is_live[id] {
+            self.is_live[id] = true;
+            self.pending.push(id);
         }
     }
 
-    let mut extracted = vec![None; input.object_count()];
-    while let Some(MoldReference { key, by }) = pending.pop() {
-        let Some(&RankedDefinition { file, .. }) = best.get(&key) else { continue };
-        if kinds[file] == MoldFileKind::Member && extracted[file].is_none() {
-            extracted[file] = Some(Reason::Host { symbol: key.name.into(), by });
-            add_references(input, file, MoldFileKind::Member, &mut pending);
+    /// Makes `file` live, because `by`, or else the command line, refers to its `symbol`.
+    fn keep(&mut self, file: ObjectId, symbol: &[u8], by: Option<ObjectId>) {
+        if !self.is_live[file] && self.kinds[file] == MoldFileKind::Member {
+            self.extracted[file] = Some(Reason::Host { symbol: symbol.into(), by });
+        }
+        self.mark_live(file);
+    }
+
+    fn follow_command_line(&mut self) {
+        let input = self.input;
+        let options = &input.line.symbols;
+        let mut names: Vec<&[u8]> = options.undefined.iter().map(Vec::as_slice).collect();
+        names.push(options.entry.as_deref().unwrap_or(DEFAULT_ENTRY));
+
+        if self.rule == Rule::Mold2 {
+            names.extend(input.symbols_by_pattern());
+        }
+
+        // mold 2 collects these before it reads any script (`parse_nonpositional_args`).
+        for (assignment, origin) in input.assignments() {
+            if self.rule == Rule::Mold1 || origin == StatementOrigin::Defsym {
+                names.extend(assignment.references.iter().map(Vec::as_slice));
+            }
+        }
+
+        for name in names {
+            if let Some(best) = self.best.get(&SymbolKey { name, is_hidden: false })
+                && let Some(file) = best.file
+            {
+                self.keep(file, name, None);
+            }
         }
     }
-    extracted
+
+    fn follow_pending(&mut self) {
+        while let Some(id) = self.pending.pop() {
+            for symbol in &self.input.symbols[id] {
+                if !matches!(symbol.binding, Binding::Defined | Binding::Weak) {
+                    self.follow_reference(id, symbol);
+                }
+            }
+        }
+    }
+
+    fn follow_reference(&mut self, by: ObjectId, symbol: &Symbol<'a>) {
+        // mold applies `--wrap` to objects alone (`insert_symbol`).
+        let is_from_library = self.kinds[by] == MoldFileKind::Shared;
+        let mut name = symbol.name;
+        if !is_from_library && !symbol.binding.defines() {
+            name = self.input.after_wrap(name);
+        }
+
+        let key = SymbolKey { name, is_hidden: symbol.is_hidden };
+        let Some(&RankedDefinition { rank, file: Some(file) }) = self.best.get(&key) else {
+            return;
+        };
+        let is_in_library = self.kinds[file] == MoldFileKind::Shared;
+        let is_strong = symbol.binding == Binding::Undefined;
+
+        // This follows `SharedFile::mark_live_objects` and `ObjectFile::mark_live_objects`.
+        let keeps = match (is_from_library, self.rule) {
+            (true, Rule::Mold1) => !is_in_library,
+            (true, _) => is_strong && !(is_in_library && self.input.line.shared),
+            // A real definition replaces a common symbol.
+            (false, _) if symbol.binding == Binding::Common => rank < Rank::Common,
+            (false, Rule::Mold1) => is_strong,
+            (false, _) => is_strong || is_in_library,
+        };
+        if keeps {
+            self.keep(file, name, Some(by));
+        }
+    }
 }
 
 fn file_kinds(input: &ResolverInput) -> Vec<MoldFileKind> {
@@ -87,15 +182,23 @@ fn file_kinds(input: &ResolverInput) -> Vec<MoldFileKind> {
     kinds
 }
 
-/// Follows the first round of `do_resolve_symbols`, in which every member takes part.
+/// Follows the first round of `resolve_symbols`, in which every member takes part.
 fn best_definitions<'a>(
     input: &ResolverInput<'a>,
     kinds: &[MoldFileKind],
 ) -> HashMap<SymbolKey<'a>, RankedDefinition> {
     let mut best = HashMap::default();
+    for (assignment, _) in input.assignments() {
+        for is_hidden in [false, true] {
+            let key = SymbolKey { name: &assignment.name, is_hidden };
+            best.insert(key, RankedDefinition { rank: Rank::Strong, file: None });
+        }
+    }
+
     for (file, &kind) in kinds.iter().enumerate() {
         for symbol in input.definitions(file) {
-            let definition = RankedDefinition { rank: rank(symbol.binding, kind), file };
+            let definition =
+                RankedDefinition { rank: rank(symbol.binding, kind), file: Some(file) };
             for is_hidden in [false, true] {
                 if is_hidden && kind == MoldFileKind::Shared {
                     continue;
@@ -117,42 +220,5 @@ fn rank(binding: Binding, kind: MoldFileKind) -> Rank {
         (Binding::Weak, _) => Rank::WeakInLibrary,
         (_, MoldFileKind::Object) => Rank::Common,
         _ => Rank::CommonInLibrary,
-    }
-}
-
-fn command_line_references<'a>(input: &ResolverInput<'a>) -> Vec<MoldReference<'a>> {
-    let options = &input.line.symbols;
-    let mut names: Vec<&[u8]> = options.undefined.iter().map(Vec::as_slice).collect();
-    names.push(options.entry.as_deref().unwrap_or(DEFAULT_ENTRY));
-    for (assignment, origin) in input.assignments() {
-        if origin == StatementOrigin::Defsym {
-            names.extend(assignment.references.iter().map(Vec::as_slice));
-        }
-    }
-
-    let keys = names.into_iter().map(|name| SymbolKey { name, is_hidden: false });
-    keys.map(|key| MoldReference { key, by: None }).collect()
-}
-
-/// Follows `ObjectFile::mark_live_objects` and `SharedFile::mark_live_objects`.
-fn add_references<'a>(
-    input: &'a ResolverInput,
-    id: ObjectId,
-    kind: MoldFileKind,
-    pending: &mut Vec<MoldReference<'a>>,
-) {
-    let is_shared = kind == MoldFileKind::Shared;
-    for symbol in &input.symbols[id] {
-        let name = match symbol.binding {
-            // mold applies `--wrap` to objects alone (`insert_symbol`).
-            Binding::Undefined if !is_shared => input.after_wrap(symbol.name),
-            // A common symbol counts as a reference, so that a real definition replaces it.
-            Binding::Undefined | Binding::Common => symbol.name,
-            // Even a weak reference extracts a member, if it is a shared library's.
-            Binding::WeakUndefined if is_shared => symbol.name,
-            Binding::WeakUndefined | Binding::Defined | Binding::Weak => continue,
-        };
-        let key = SymbolKey { name, is_hidden: symbol.is_hidden };
-        pending.push(MoldReference { key, by: Some(id) });
     }
 }

@@ -6,10 +6,10 @@ use crate::format::script::{self, ScriptCommand};
 use crate::format::symbols::{Binding, Symbol};
 use crate::inputs::StatementOrigin::{self, ImplicitScript, MainScript};
 use crate::inputs::{InputStep, ObjectId};
-use Flavor::{Bfd, Gold, Lld, Mold};
+use Rule::{Bfd, Gold, Lld, Mold1, Mold2};
 use std::ops::Range;
 
-const ALL: [Flavor; 4] = [Bfd, Gold, Lld, Mold];
+const ALL: [Rule; 5] = [Bfd, Gold, Lld, Mold1, Mold2];
 const NOTHING: [&str; 0] = [];
 
 /// A link whose files are lists of symbols, in the letters of `nm`: `U f` is an undefined
@@ -62,7 +62,7 @@ impl TestLink {
         self
     }
 
-    fn resolve(&self, flavor: Option<Flavor>) -> Extracted {
+    fn resolve(&self, rule: Option<Rule>) -> Extracted {
         let libraries = (0..self.files.len())
             .map(|id| (id, SharedLibrary { name: b"lib.so", needed: Vec::new() }));
         let input = ResolverInput {
@@ -78,17 +78,17 @@ impl TestLink {
                 .map(|name| WrappedSymbol::new(name))
                 .collect(),
         };
-        resolve_as(&input, flavor)
+        resolve_as(&input, rule)
     }
 
     /// Checks that each of these linkers extracts exactly the `expected` members.
     #[track_caller]
-    fn check<const N: usize>(&self, flavors: &[Flavor], expected: [&str; N]) {
-        for &flavor in flavors {
-            let reasons = self.resolve(Some(flavor));
+    fn check<const N: usize>(&self, rules: &[Rule], expected: [&str; N]) {
+        for &rule in rules {
+            let reasons = self.resolve(Some(rule));
             let ids = (0..self.files.len()).filter(|&id| reasons[id].is_some());
             let extracted: Vec<_> = ids.map(|id| self.files[id]).collect();
-            assert_eq!(extracted, expected, "{flavor:?}");
+            assert_eq!(extracted, expected, "{rule:?}");
         }
     }
 }
@@ -115,8 +115,8 @@ fn a_member_brings_in_those_that_it_needs_and_each_has_its_reason() {
     let link = link().object("U f").archive(&["T g", "T unused", "T f, U g"]);
     link.check(&ALL, ["T g", "T f, U g"]);
 
-    for flavor in ALL {
-        let reasons = link.resolve(Some(flavor));
+    for rule in ALL {
+        let reasons = link.resolve(Some(rule));
         assert_eq!(reasons[3], Some(Reason::Host { symbol: b"f".into(), by: Some(0) }));
         assert_eq!(reasons[1], Some(Reason::Host { symbol: b"g".into(), by: Some(3) }));
     }
@@ -131,7 +131,7 @@ fn a_weak_reference_or_a_weak_definition_extracts_nothing() {
 fn only_the_gnu_linkers_forget_an_archive_once_it_is_passed() {
     let link = link().archive(&["T f"]).object("U f");
     link.check(&[Bfd, Gold], NOTHING);
-    link.check(&[Lld, Mold], ["T f"]);
+    link.check(&[Lld, Mold1, Mold2], ["T f"]);
 }
 
 #[test]
@@ -146,14 +146,14 @@ fn a_group_is_searched_again_even_if_it_is_never_closed() {
 fn the_gnu_linkers_go_on_through_the_index_before_they_start_over() {
     let link = link().object("U f").archive(&["T g, T early", "T f, U g", "T g, T late"]);
     link.check(&[Bfd, Gold], ["T f, U g", "T g, T late"]);
-    link.check(&[Lld, Mold], ["T g, T early", "T f, U g"]);
+    link.check(&[Lld, Mold1, Mold2], ["T g, T early", "T f, U g"]);
 }
 
 #[test]
 fn only_mold_prefers_a_later_object_to_an_earlier_member() {
     let link = link().object("U f").archive(&["T f"]).object("T f");
     link.check(&[Bfd, Gold, Lld], ["T f"]);
-    link.check(&[Mold], NOTHING);
+    link.check(&[Mold1, Mold2], NOTHING);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn the_linkers_differ_on_what_replaces_a_common_symbol() {
     let mut link = link().object("C data, C code").archive(&["D data", "T code"]);
     link.check(&[Bfd], ["D data"]);
     link.check(&[Gold, Lld], NOTHING);
-    link.check(&[Mold], ["D data", "T code"]);
+    link.check(&[Mold1, Mold2], ["D data", "T code"]);
 
     link.line.symbols.fortran_common = true;
     link.check(&[Lld], ["D data", "T code"]);
@@ -177,21 +177,29 @@ fn an_earlier_shared_library_satisfies_all_but_hidden_references() {
 fn only_gnu_ld_forgets_a_library_that_is_not_needed_yet() {
     let link = link().shared_as_needed("T f").object("U f").archive(&["T f"]);
     link.check(&[Bfd], ["T f"]);
-    link.check(&[Gold, Lld, Mold], NOTHING);
+    link.check(&[Gold, Lld, Mold1, Mold2], NOTHING);
 }
 
 #[test]
-fn only_mold_follows_a_shared_librarys_weak_reference() {
+fn only_mold_1_follows_a_shared_librarys_weak_reference() {
     let link = link().shared("U f, w g").archive(&["T f", "T g"]);
-    link.check(&[Bfd, Gold, Lld], ["T f"]);
-    link.check(&[Mold], ["T f", "T g"]);
+    link.check(&[Bfd, Gold, Lld, Mold2], ["T f"]);
+    link.check(&[Mold1], ["T f", "T g"]);
+}
+
+#[test]
+fn mold_follows_the_references_of_a_library_only_if_it_is_needed() {
+    let link = link().object("w h").shared_as_needed("U f").shared_as_needed("T h, U g");
+    let link = link.archive(&["T f", "T g"]);
+    link.check(&[Mold1], NOTHING);
+    link.check(&[Mold2], ["T g"]);
 }
 
 #[test]
 fn only_lld_extracts_the_original_of_a_wrapped_symbol() {
     let mut link = link().object("U f").archive(&["T f", "T __wrap_f"]);
     link.line.symbols.wrapped.push(b"f".into());
-    link.check(&[Bfd, Gold, Mold], ["T __wrap_f"]);
+    link.check(&[Bfd, Gold, Mold1, Mold2], ["T __wrap_f"]);
     link.check(&[Lld], ["T f", "T __wrap_f"]);
 }
 
@@ -248,7 +256,7 @@ fn the_command_line_asks_for_the_entry_point_and_other_symbols() {
     link.check(&ALL, ["T go", "T f"]);
 
     link.line.symbols.undefined_patterns.push(b"test_*".into());
-    link.check(&[Lld], ["T go", "T f", "T test_one"]);
+    link.check(&[Lld, Mold2], ["T go", "T f", "T test_one"]);
 }
 
 #[test]
