@@ -8,6 +8,9 @@ use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolFlags, Symbo
 
 pub use super::symbol::{Binding, Symbol};
 
+/// The first symbol of an object that holds only GCC's IR.
+pub const GCC_LTO_MARKER: &[u8] = b"__gnu_lto_slim";
+
 /// The symbols in the order of the file's table; `None` for a format that has no table we
 /// can read, such as PTX.
 pub fn read(bytes: &[u8]) -> Result<Option<Vec<Symbol<'_>>>> {
@@ -49,8 +52,8 @@ fn global_symbols<'a>(file: &object::File<'a>) -> Result<Vec<Symbol<'a>>> {
     let mut symbols = Vec::new();
     for symbol in file.symbols().filter(ObjectSymbol::is_global) {
         let symbol = convert(&symbol)?;
-        if symbol.name == b"__gnu_lto_slim" {
-            return gcc_lto_symbols(file);
+        if symbol.name == GCC_LTO_MARKER {
+            return Ok([vec![symbol], gcc_lto_symbols(file)?].concat());
         }
 
         let Some((name, version)) = symbol.name.split_once_str("@") else {

@@ -8,6 +8,7 @@
 mod correction;
 mod device_references;
 mod host;
+mod libcalls;
 mod live;
 mod llvm_version;
 mod missing_entries;
@@ -131,6 +132,11 @@ impl<'a> Selection<'a> {
 }
 
 impl Reason {
+    /// We cannot know which libcalls LTO will make, so we keep a member that could serve one.
+    fn libcall(symbol: &[u8]) -> Self {
+        Self::Fallback(format!("LTO may add a call to {}", demangle(symbol)))
+    }
+
     pub fn describe(&self, inputs: &Inputs) -> String {
         match self {
             Self::Named => "named on the line".into(),

@@ -39,12 +39,21 @@ struct GnuSymbol {
     has_weak_reference: bool,
     /// A script or `--defsym` will define the symbol. This is gold's `is_pending_assignment`.
     is_assigned: bool,
+    /// The only reference is one that LTO may add.
+    is_libcall: bool,
     is_hidden: bool,
     /// Where the archives' indexes list the symbol.
     index_entries: Vec<IndexEntry>,
 }
 
 impl GnuSymbol {
+    fn reason(&self, name: &[u8]) -> Reason {
+        if self.is_libcall {
+            return Reason::libcall(name);
+        }
+        Reason::Host { symbol: name.into(), by: self.needed_by }
+    }
+
     fn is_referenced_by_file(&self) -> bool {
         self.has_regular_reference || self.has_dynamic_reference || self.has_weak_reference
     }
@@ -76,6 +85,12 @@ struct GnuResolver<'a> {
     loaded_count: usize,
     /// The `DT_NEEDED` entries of the shared libraries that are loaded.
     needed_libraries: HashSet<&'a [u8]>,
+    /// A loaded object holds IR.
+    has_ir: bool,
+    last_file_step: usize,
+    /// Where the objects that LTO makes will stand. In a group, this is the group's start.
+    lto_step: Option<usize>,
+    is_after_lto: bool,
     extracted: Extracted,
 }
 
@@ -88,11 +103,16 @@ pub fn resolve(input: &ResolverInput, rule: Rule) -> Extracted {
         is_loaded: vec![false; input.object_count()],
         loaded_count: 0,
         needed_libraries: HashSet::default(),
+        has_ir: false,
+        last_file_step: 0,
+        lto_step: None,
+        is_after_lto: false,
         extracted: vec![None; input.object_count()],
     };
     resolver.index_archives();
     resolver.add_initial_references();
-    resolver.run_steps();
+    resolver.run_steps(0);
+    resolver.rescan_after_lto();
     resolver.extracted
 }
 
@@ -200,14 +220,19 @@ impl<'a> GnuResolver<'a> {
 
     /// Goes through the inputs in order. A group is searched again until a pass adds nothing
     /// (`open_input_bfds`; gold's `Finish_group::run`).
-    fn run_steps(&mut self) {
+    fn run_steps(&mut self, first: usize) {
         let steps = self.input.steps;
-        let mut open_groups = Vec::new();
-        let mut next = 0;
+        let mut open_groups: Vec<OpenGroup> = Vec::new();
+        let mut next = first;
 
         while let Some(step) = steps.get(next) {
-            next += 1;
             self.run_step(step);
+            if self.lto_step.is_none() {
+                let position = open_groups.first().map_or(next, |group| group.first_step - 1);
+                self.note_place_for_lto(step, position);
+            }
+
+            next += 1;
             if matches!(step, InputStep::StartGroup) {
                 open_groups.push(OpenGroup { first_step: next, loaded_before: self.loaded_count });
             }
@@ -221,6 +246,45 @@ impl<'a> GnuResolver<'a> {
                 next = group.first_step;
                 open_groups.push(OpenGroup { first_step: next, loaded_before: self.loaded_count });
             }
+        }
+    }
+
+    /// The objects that LTO makes take the place of the first file with IR. If that is a member,
+    /// GNU ld puts them after the last file that is none (`find_replacements_insert_point`).
+    fn note_place_for_lto(&mut self, step: &InputStep, position: usize) {
+        let is_file = match step {
+            InputStep::Object(id) | InputStep::Shared { id, .. } => self.is_loaded[*id],
+            _ => false,
+        };
+        if is_file || self.rule == Rule::Gold {
+            self.last_file_step = position;
+        }
+        if self.has_ir {
+            self.lto_step = Some(self.last_file_step);
+        }
+    }
+
+    /// The libraries after the objects that LTO makes are searched again (`lang_process`; gold's
+    /// `Plugin_manager::rescan`).
+    fn rescan_after_lto(&mut self) {
+        let Some(first) = self.lto_step else { return };
+        self.is_after_lto = true;
+
+        // GNU ld looks for every symbol that is still undefined, and gold only if there are new ones.
+        if self.rule == Rule::Bfd {
+            self.run_steps(first);
+        }
+        let mut has_new_references = false;
+        for name in self.input.offered_libcalls(&self.is_loaded) {
+            let global = self.table.entry(name).or_default();
+            if global.kind == GnuSymbolKind::Unreferenced {
+                global.is_libcall = true;
+                has_new_references = true;
+                self.add_undefined(name, None);
+            }
+        }
+        if has_new_references {
+            self.run_steps(first);
         }
     }
 
@@ -263,9 +327,12 @@ impl<'a> GnuResolver<'a> {
 
             let definition = &self.input.symbols[entry.member][entry.symbol];
             let global = &self.table[definition.name];
-            if !self.is_loaded[entry.member] && self.should_extract(global, definition) {
-                let reason = Reason::Host { symbol: definition.name.into(), by: global.needed_by };
-                self.extracted[entry.member] = Some(reason);
+            let is_too_late = self.is_after_lto && self.input.is_ir[entry.member];
+            if !self.is_loaded[entry.member]
+                && !is_too_late
+                && self.should_extract(global, definition)
+            {
+                self.extracted[entry.member] = Some(global.reason(definition.name));
                 self.load_object(entry.member);
             }
         }
@@ -310,6 +377,7 @@ impl<'a> GnuResolver<'a> {
         }
         self.is_loaded[id] = true;
         self.loaded_count += 1;
+        self.has_ir |= self.input.is_ir[id];
         true
     }
 

@@ -1,10 +1,12 @@
 //! What every linker's rule starts from: the order of the inputs, and their symbols.
 
 use crate::args::CommandLine;
+use crate::format::Magic;
 use crate::format::elf::Dynamic;
 use crate::format::script::{Assignment, SymbolStatement};
-use crate::format::symbols::Symbol;
+use crate::format::symbols::{GCC_LTO_MARKER, Symbol};
 use crate::inputs::{InputStep, Inputs, Object, ObjectId, StatementOrigin};
+use crate::select::libcalls::is_libcall;
 use crate::sys::scheduler::Scheduler;
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -17,6 +19,8 @@ pub struct ResolverInput<'a> {
     pub steps: &'a [InputStep],
     /// The global symbols of each object, in the order of its symbol table.
     pub symbols: Vec<Vec<Symbol<'a>>>,
+    /// For each object, whether it holds IR, which the linker compiles once it has chosen members.
+    pub is_ir: Vec<bool>,
     pub shared_libraries: HashMap<ObjectId, SharedLibrary<'a>>,
     pub wrapped: Vec<WrappedSymbol<'a>>,
 }
@@ -38,7 +42,13 @@ pub struct WrappedSymbol<'a> {
 impl<'a> ResolverInput<'a> {
     pub fn read(inputs: &'a Inputs, line: &'a CommandLine, scheduler: &Scheduler) -> Result<Self> {
         let symbols = scheduler.map(&inputs.objects, Object::symbols);
-        let symbols = symbols.into_iter().collect::<Result<_>>()?;
+        let symbols: Vec<_> = symbols.into_iter().collect::<Result<_>>()?;
+
+        let mut is_ir = Vec::with_capacity(symbols.len());
+        for (object, symbols) in inputs.objects.iter().zip(&symbols) {
+            let is_gcc_ir = symbols.first().is_some_and(|symbol| symbol.name == GCC_LTO_MARKER);
+            is_ir.push(object.magic == Magic::Bitcode || is_gcc_ir);
+        }
 
         let mut shared_libraries = HashMap::default();
         for step in &inputs.steps {
@@ -52,6 +62,7 @@ impl<'a> ResolverInput<'a> {
             line,
             steps: &inputs.steps,
             symbols,
+            is_ir,
             shared_libraries,
             wrapped: line.symbols.wrapped.iter().map(|name| WrappedSymbol::new(name)).collect(),
         })
@@ -64,6 +75,18 @@ impl<'a> ResolverInput<'a> {
     /// The symbols that an object defines, common symbols included.
     pub fn definitions(&self, id: ObjectId) -> impl Iterator<Item = &Symbol<'a>> {
         self.symbols[id].iter().filter(|symbol| symbol.binding.defines())
+    }
+
+    /// Whether any of the objects that are linked holds IR.
+    pub fn needs_lto(&self, is_linked: &[bool]) -> bool {
+        self.is_ir.iter().zip(is_linked).any(|(is_ir, is_linked)| *is_ir && *is_linked)
+    }
+
+    /// The libcalls that the objects which are not yet linked could serve.
+    pub fn offered_libcalls(&self, is_linked: &[bool]) -> Vec<&'a [u8]> {
+        let unlinked = (0..self.object_count()).filter(|&id| !is_linked[id]);
+        let names = unlinked.flat_map(|id| self.definitions(id)).map(|symbol| symbol.name);
+        names.filter(|name| is_libcall(name)).collect()
     }
 
     /// What linker scripts and `--defsym` say about symbols, in order.

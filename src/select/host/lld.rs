@@ -87,6 +87,7 @@ pub fn resolve(input: &ResolverInput) -> Extracted {
         resolver.require(name);
     }
     resolver.require_script_references();
+    resolver.require_libcalls();
     resolver.require_wrapped_symbols();
 
     resolver.extracted
@@ -147,6 +148,22 @@ impl<'a> LldResolver<'a> {
     /// Resolves a strong reference from the command line or a script.
     fn require(&mut self, name: &'a [u8]) {
         self.resolve_now(LldReference::from_command_line(name));
+    }
+
+    /// lld extracts every bitcode member that defines a libcall before LTO (`handleLibcall`), and
+    /// any other if the compiled code calls it.
+    fn require_libcalls(&mut self) {
+        if !self.input.needs_lto(&self.is_loaded) {
+            return;
+        }
+        for name in self.input.offered_libcalls(&self.is_loaded) {
+            if let Some(global) = self.table.get(name)
+                && let LldSymbolKind::Lazy(member) = global.kind
+            {
+                self.extracted[member] = Some(Reason::libcall(name));
+                self.load_object(member);
+            }
+        }
     }
 
     /// Follows `addWrappedSymbols`. Unlike the other linkers, lld resolves the original names

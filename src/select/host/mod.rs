@@ -1,7 +1,7 @@
 //! Predicts which archive members the host linker will extract. Linkers differ, so each one's
 //! rule has a file of its own, which names the functions that it follows.
 //!
-//! `tests/selection.rs` compares the predictions with the installed linkers.
+//! `tests/selection/` compares the predictions with the installed linkers.
 
 mod gnu;
 mod input;

@@ -62,7 +62,7 @@ pub fn resolve(input: &ResolverInput, rule: Rule) -> Extracted {
     let mut resolver = MoldResolver {
         input,
         rule,
-        best: best_definitions(input, &kinds),
+        best: best_definitions(input, &kinds, |_| true),
         kinds,
         is_live: vec![false; input.object_count()],
         pending: Vec::new(),
@@ -84,6 +84,7 @@ pub fn resolve(input: &ResolverInput, rule: Rule) -> Extracted {
     }
     resolver.follow_command_line();
     resolver.follow_pending();
+    resolver.follow_libcalls();
     resolver.extracted
 }
 
@@ -121,12 +122,34 @@ impl<'a> MoldResolver<'a> {
         }
 
         for name in names {
-            if let Some(best) = self.best.get(&SymbolKey { name, is_hidden: false })
-                && let Some(file) = best.file
-            {
+            if let Some(file) = self.best_file(name) {
                 self.keep(file, name, None);
             }
         }
+    }
+
+    /// After LTO, mold resolves the symbols again, without the files that hold IR (`do_lto`).
+    fn follow_libcalls(&mut self) {
+        let input = self.input;
+        if !input.needs_lto(&self.is_live) {
+            return;
+        }
+        self.best = best_definitions(input, &self.kinds, |id| self.is_live[id] || !input.is_ir[id]);
+
+        for name in input.offered_libcalls(&self.is_live) {
+            if let Some(file) = self.best_file(name)
+                && !self.is_live[file]
+                && self.kinds[file] == MoldFileKind::Member
+            {
+                self.extracted[file] = Some(Reason::libcall(name));
+                self.mark_live(file);
+            }
+        }
+        self.follow_pending();
+    }
+
+    fn best_file(&self, name: &[u8]) -> Option<ObjectId> {
+        self.best.get(&SymbolKey { name, is_hidden: false })?.file
     }
 
     fn follow_pending(&mut self) {
@@ -182,10 +205,12 @@ fn file_kinds(input: &ResolverInput) -> Vec<MoldFileKind> {
     kinds
 }
 
-/// Follows the first round of `resolve_symbols`, in which every member takes part.
+/// Follows the first round of `resolve_symbols`, in which members count as if they were
+/// extracted.
 fn best_definitions<'a>(
     input: &ResolverInput<'a>,
     kinds: &[MoldFileKind],
+    takes_part: impl Fn(ObjectId) -> bool,
 ) -> HashMap<SymbolKey<'a>, RankedDefinition> {
     let mut best = HashMap::default();
     for (assignment, _) in input.assignments() {
@@ -195,7 +220,7 @@ fn best_definitions<'a>(
         }
     }
 
-    for (file, &kind) in kinds.iter().enumerate() {
+    for (file, &kind) in kinds.iter().enumerate().filter(|&(file, _)| takes_part(file)) {
         for symbol in input.definitions(file) {
             let definition =
                 RankedDefinition { rank: rank(symbol.binding, kind), file: Some(file) };

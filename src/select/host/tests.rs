@@ -14,7 +14,8 @@ const NOTHING: [&str; 0] = [];
 
 /// A link whose files are lists of symbols, in the letters of `nm`: `U f` is an undefined
 /// reference and `w f` a weak one; `T f` is a function, `D f` data, `W f` a weak definition and
-/// `C f` a common symbol. `H f` is a hidden undefined reference.
+/// `C f` a common symbol. `H f` is a hidden undefined reference. A file that starts with `IR:`
+/// holds bitcode.
 #[derive(Default)]
 struct TestLink {
     line: CommandLine,
@@ -69,6 +70,7 @@ impl TestLink {
             line: &self.line,
             steps: &self.steps,
             symbols: self.files.iter().map(|file| file.split(", ").map(symbol).collect()).collect(),
+            is_ir: self.files.iter().map(|file| file.starts_with("IR: ")).collect(),
             shared_libraries: libraries.collect(),
             wrapped: self
                 .line
@@ -98,7 +100,7 @@ fn link() -> TestLink {
 }
 
 fn symbol(text: &str) -> Symbol<'_> {
-    let (letter, name) = text.split_once(' ').unwrap();
+    let (letter, name) = text.trim_start_matches("IR: ").split_once(' ').unwrap();
     let binding = match letter {
         "U" | "H" => Binding::Undefined,
         "w" => Binding::WeakUndefined,
@@ -257,6 +259,25 @@ fn the_command_line_asks_for_the_entry_point_and_other_symbols() {
 
     link.line.symbols.undefined_patterns.push(b"test_*".into());
     link.check(&[Lld, Mold2], ["T go", "T f", "T test_one"]);
+}
+
+#[test]
+fn after_lto_gnu_ld_searches_again_from_the_first_bitcode_on() {
+    let link = link().archive(&["T early"]).object("IR: U f").archive(&["T g", "IR: T h"]);
+    let link = link.archive(&["T f, U early, U g, U h"]);
+    link.check(&[Bfd], ["T g", "T f, U early, U g, U h"]);
+    link.check(&[Gold], ["T f, U early, U g, U h"]);
+}
+
+#[test]
+fn with_lto_a_member_is_kept_for_a_libcall_that_nothing_else_serves() {
+    let members = ["T __divti3, U f", "T f", "T memcpy", "T unused"];
+    link()
+        .object("IR: T main")
+        .shared("T memcpy")
+        .archive(&members)
+        .check(&ALL, ["T __divti3, U f", "T f"]);
+    link().object("T main").archive(&["IR: T unused"]).archive(&members).check(&ALL, NOTHING);
 }
 
 #[test]
