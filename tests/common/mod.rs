@@ -15,6 +15,15 @@ pub fn fixture(name: &str) -> String {
     format!("{}/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Where `build-support/install-test-tools` puts what no system package has.
+pub fn tools_directory() -> PathBuf {
+    if let Some(directory) = std::env::var_os("OFFLINK_TOOLS") {
+        return directory.into();
+    }
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("offlink-tools")
+}
+
 /// The same `cases` on every run. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for others.
 pub fn seeded(cases: u32) -> Config {
     let defaults = Config { cases, rng_seed: RngSeed::Fixed(1), ..Config::default() };
