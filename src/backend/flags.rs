@@ -28,7 +28,7 @@ const REMARKS: [(&str, &str); 3] = [
 /// LLVM has too many options to list. These words mark those that use files or report.
 #[rustfmt::skip]
 const SUSPECT_IN_LLVM_OPTION: &[&str] = &[
-    "/", "@", "dir", "dump", "dwo", "emit", "file", "list", "load", "output", "path", "print", "prof",
+    "/", "@", "dir", "dump", "dwo", "emit", "file", "list", "load", "optf", "output", "path", "print", "prof",
     "save", "stats", "time", "view",
 ];
 
@@ -138,8 +138,8 @@ impl CompilerFlags {
 /// What one of LLVM's own options, as given to `-mllvm`, makes a tool read. The same guess serves
 /// for the arguments of ptxas.
 pub fn reads_of_llvm_option(option: &[u8]) -> Reads {
-    let value = option.rsplit_once_str("=").map_or(option, |(_, value)| value);
-    let names_a_file = path_from(value).exists();
+    let mut parts = option.split(|byte| b"=,: ".contains(byte));
+    let names_a_file = parts.any(|part| path_from(part).exists());
     if names_a_file || SUSPECT_IN_LLVM_OPTION.iter().any(|word| option.contains_str(word)) {
         return Reads::Unknown(format!("{} may read or write other files", option.as_bstr()));
     }

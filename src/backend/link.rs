@@ -41,6 +41,8 @@ pub struct LinkerArgs {
     pub reads: Reads,
     /// The files that they name or find may hold bitcode, which only some linkers read.
     pub may_have_bitcode: bool,
+    /// The shared libraries among those files.
+    pub shared_libraries: Vec<PathBuf>,
 }
 
 /// What is the same for every target of a link.
@@ -152,7 +154,12 @@ impl DeviceInput {
 
 impl LinkerArgs {
     pub fn none() -> Self {
-        Self { args: Vec::new(), reads: Reads::only_arguments(), may_have_bitcode: false }
+        Self {
+            args: Vec::new(),
+            reads: Reads::only_arguments(),
+            may_have_bitcode: false,
+            shared_libraries: Vec::new(),
+        }
     }
 
     /// The arguments that are neither a file nor a search directory.

@@ -46,6 +46,8 @@ pub struct LibraryDirs {
     pub last: Vec<PathBuf>,
     /// The linker passes over shared libraries.
     pub is_static_only: bool,
+    /// The linker's `--sysroot`, under which it finds `-L=DIR` and the files of some scripts.
+    pub sysroot: Option<PathBuf>,
 }
 
 impl Backend {

@@ -113,6 +113,21 @@ pub fn exported_names(bytes: &[u8]) -> Result<Vec<&[u8]>> {
     definitions.map(|symbol| Ok(symbol.name_bytes()?)).collect()
 }
 
+/// Whether an object has a `.deplibs` section, which names libraries for lld to link.
+pub fn has_dependent_libraries(bytes: &[u8]) -> Result<bool> {
+    fn search(header: &impl FileHeader, bytes: &[u8]) -> Result<bool> {
+        let endian = header.endian()?;
+        let mut sections = header.section_headers(endian, bytes)?.iter();
+        Ok(sections.any(|section| section.sh_type(endian) == elf::SHT_LLVM_DEPENDENT_LIBRARIES))
+    }
+
+    if ElfHeader::parse(bytes)?.is_64 {
+        search(elf::FileHeader64::<Endianness>::parse(bytes)?, bytes)
+    } else {
+        search(elf::FileHeader32::<Endianness>::parse(bytes)?, bytes)
+    }
+}
+
 /// The libraries that a shared object or program asks for, and its own name.
 #[derive(Default)]
 pub struct Dynamic<'a> {

@@ -2,15 +2,14 @@
 //! perhaps its linker.
 
 use super::host_archives::{ArchiveChoice, Replacement};
+use super::library_search;
 use super::reads::file_arg;
 use crate::args::{CommandLine, InputArg};
 use crate::backend::cpu::{HostSupport, StartFiles};
 use crate::backend::{DeviceLink, LinkerArgs};
 use crate::format::Magic;
-use crate::format::elf::ElfHeader;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads};
 use crate::inputs::{InputStep, Inputs, Library, Object, ObjectId};
-use crate::sys::blob::Blob;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::{file_name, joined};
 use crate::target::Triple;
@@ -113,9 +112,7 @@ impl HostProgram<'_> {
                 shared_libraries.push(path.clone());
             }
         }
-        if let Reads::Only { files, .. } = &link.linker_args.reads {
-            shared_libraries.extend(files.iter().filter(|path| is_shared_library(path)).cloned());
-        }
+        shared_libraries.extend(link.linker_args.shared_libraries.iter().cloned());
         Borrowing { shared_libraries }
     }
 
@@ -156,11 +153,12 @@ impl HostProgram<'_> {
 
         args.extend([Arg::text("--as-needed"), Arg::text("--start-group")]);
         let mut files_read = Vec::new();
+        let mut searched = Vec::new();
         for (index, library) in self.inputs.libraries.iter().enumerate() {
             if let Some(replacement) = archives.replacement_for(library) {
                 if let Replacement::SharedLibrary(path) = replacement {
                     add_searched_library(args, path);
-                    files_read.push(path.clone());
+                    searched.push(path);
                 }
                 continue;
             }
@@ -176,7 +174,7 @@ impl HostProgram<'_> {
             files_read.extend(members.iter().filter_map(Object::own_file));
             if library.is_shared && library.was_searched {
                 add_searched_library(args, &library.path);
-                files_read.push(library.path.clone());
+                searched.push(&library.path);
                 continue;
             }
             let arg = file_arg(plan, OsStr::new(""), &library.path);
@@ -192,10 +190,15 @@ impl HostProgram<'_> {
         args.extend(self.absent_libgcc().map(|path| Arg::input(plan.add_file(path))));
         args.push(Arg::text("--end-group"));
 
-        libraries.reads = match self.inputs.unreadable_input() {
+        let mut reads = match self.inputs.unreadable_input() {
             Some(why) => Reads::Unknown(why),
             None => Reads::files(files_read),
         };
+        for path in searched {
+            let all_args = link.linker_args.args.iter().chain(&libraries.args);
+            reads = reads.and(library_search::reads_of_exact_name(path, all_args));
+        }
+        libraries.reads = reads;
         Ok(())
     }
 
@@ -285,11 +288,6 @@ fn add_searched_library(args: &mut Vec<Arg>, path: &Path) {
         args.push(directory);
     }
     args.push(Arg::Text(joined("-l:", path.file_name().unwrap_or_default())));
-}
-
-fn is_shared_library(path: &Path) -> bool {
-    let bytes = Blob::open(path).unwrap_or_default();
-    ElfHeader::parse(&bytes).is_ok_and(|header| !header.is_relocatable())
 }
 
 fn sibling(file: &Path, name: &str) -> Option<PathBuf> {

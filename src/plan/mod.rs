@@ -5,6 +5,7 @@ mod host_archives;
 mod host_support;
 mod image_contents;
 mod libraries;
+mod library_search;
 mod reads;
 
 pub use host_support::{Borrowing, HostProgram};
@@ -109,12 +110,18 @@ impl<'a> DevicePlan<'a> {
         let mut library_dirs = backend.library_dirs(&group.target, toolchain);
         if backend == Backend::Cpu {
             library_dirs.last.extend(host.line.search_dirs.iter().cloned());
+            library_dirs.sysroot = host.line.sysroot.clone();
         }
         let mut user_args = options.device_linker.for_target(&group.target);
         if matches!(backend, Backend::Nvptx | Backend::Spirv) {
             user_args = libraries::add_to_inputs(&mut link, &user_args, &library_dirs, scheduler)?;
         }
-        link.linker_args = reads::linker_args(graph, &user_args, &library_dirs, scheduler)?;
+        link.linker_args =
+            reads::linker_args(graph, &user_args, &group.target, &library_dirs, scheduler)?;
+        if link.settings.has_cache && matches!(backend, Backend::Amdgpu | Backend::Cpu) {
+            let named_by_images = library_search::reads_of_images(&link.inputs);
+            link.linker_args.reads = link.linker_args.reads.and(named_by_images);
+        }
 
         let mut borrowing = None;
         if backend == Backend::Spirv && group.target.triple.has("intel") {

@@ -2,6 +2,7 @@
 //! the linker read. If we cannot tell, the link is not cached: a stale image is worse than a slow
 //! link.
 
+use super::library_search;
 use crate::args::{CommandLine, Syntax, takes_separate_value};
 use crate::backend::{LibraryDirs, LinkerArgs, reads_of_llvm_option};
 use crate::format::Magic;
@@ -11,6 +12,7 @@ use crate::inputs::{Inputs, Object};
 use crate::sys::blob::Blob;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::{joined, path_from};
+use crate::target::Target;
 use anyhow::Result;
 use bstr::ByteSlice;
 use std::ffi::{OsStr, OsString};
@@ -21,7 +23,7 @@ use std::path::Path;
 #[rustfmt::skip]
 const SELF_CONTAINED_PREFIXES: &[&str] = &[
     "library", "z", "O", "Bsymbolic", "Bstatic", "Bdynamic", "allow-", "as-needed", "build-id",
-    "create-library", "defsym", "discard-", "end-group", "error-", "export-dynamic-symbol=",
+    "create-library", "defsym", "discard-", "end-group", "error-limit", "error-unresolved", "export-dynamic-symbol=",
     "fatal-warnings", "gc-sections", "icf", "lto-CGO", "lto-O", "lto-partitions", "no-", "pop-state",
     "push-state", "rpath", "start-group", "strip-", "threads", "undefined", "unresolved-symbols",
     "warn-", "whole-archive", "wrap", "(", ")",
@@ -44,18 +46,26 @@ enum OptionKind {
 pub fn linker_args(
     plan: &mut Plan,
     user_args: &[OsString],
+    target: &Target,
     library_dirs: &LibraryDirs,
     scheduler: &Scheduler,
 ) -> Result<LinkerArgs> {
-    let found = find_inputs(user_args, library_dirs, scheduler)?;
+    let line = command_line(user_args, library_dirs);
+    let found = Inputs::find(&line, None, scheduler)?;
     let problem = found.first_problem();
     let may_have_bitcode = problem.is_some() || found.objects.iter().any(may_hold_bitcode);
     let reads = match problem {
         Some(problem) => Reads::Unknown(problem),
-        None => Reads::files(found.paths().map(Path::to_owned).collect()),
+        None => {
+            let files = Reads::files(found.paths().map(Path::to_owned).collect());
+            files.and(library_search::reads_besides(&found, &line, target))
+        }
     };
 
-    let mut typed = LinkerArgs { args: Vec::new(), reads, may_have_bitcode };
+    let shared = found.libraries.iter().filter(|library| library.is_shared);
+    let shared_libraries = shared.map(|library| library.path.clone()).collect();
+
+    let mut typed = LinkerArgs { args: Vec::new(), reads, may_have_bitcode, shared_libraries };
     let mut rest = user_args.iter();
     while let Some(arg) = rest.next() {
         if !arg.as_bytes().starts_with(b"-") {
@@ -82,13 +92,21 @@ pub fn find_inputs(
     library_dirs: &LibraryDirs,
     scheduler: &Scheduler,
 ) -> Result<Inputs> {
+    Inputs::find(&command_line(user_args, library_dirs), None, scheduler)
+}
+
+/// `user_args`, with those of the linker's other arguments that steer its search.
+fn command_line(user_args: &[OsString], library_dirs: &LibraryDirs) -> CommandLine {
     let mut args: Vec<OsString> = library_dirs.first.iter().map(|dir| joined("-L", dir)).collect();
     if library_dirs.is_static_only {
         args.push("-Bstatic".into());
     }
     args.extend(user_args.iter().cloned());
     args.extend(library_dirs.last.iter().map(|dir| joined("-L", dir)));
-    Inputs::find(&CommandLine::parse(args, Syntax::Gnu), None, scheduler)
+    if let Some(sysroot) = &library_dirs.sysroot {
+        args.push(joined("--sysroot=", sysroot));
+    }
+    CommandLine::parse(args, Syntax::Gnu)
 }
 
 fn may_hold_bitcode(object: &Object) -> bool {
@@ -175,7 +193,9 @@ mod tests {
 
     fn typed(args: &[&str], library_dirs: &LibraryDirs) -> LinkerArgs {
         let args: Vec<OsString> = args.iter().map(Into::into).collect();
-        linker_args(&mut Plan::default(), &args, library_dirs, &Scheduler::fixed(1)).unwrap()
+        let target = Target::new("amdgcn-amd-amdhsa", "gfx90a");
+        linker_args(&mut Plan::default(), &args, &target, library_dirs, &Scheduler::fixed(1))
+            .unwrap()
     }
 
     #[test]

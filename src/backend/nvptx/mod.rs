@@ -99,7 +99,7 @@ pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> LibraryDirs {
     first.extend(llvm.library_dirs(LTO_WRAPPER, &target.triple));
 
     let last = Vec::from_iter(llvm.library_owners(LTO_WRAPPER).first().map(Clang::lib_dir));
-    LibraryDirs { first, last, is_static_only: true }
+    LibraryDirs { first, last, is_static_only: true, sysroot: None }
 }
 
 /// nvlink tells a cubin by its extension.
@@ -191,7 +191,7 @@ impl Steps<'_> {
         if link.embeds_bitcode() {
             wrapper.text("--lto-emit-llvm");
         } else {
-            reads = reads.and(Reads::tools(vec![cuda.tool("nvlink")?, cuda.tool("ptxas")?]));
+            reads = reads.and(tools_started_by_wrapper(cuda)?);
         }
         wrapper.dash_o();
         Ok(plan.add_run(wrapper, reads, link.image_name()))
@@ -306,6 +306,16 @@ impl Steps<'_> {
         let flags = link.flags.ptxas_args.iter().map(|arg| joined("-Xcuda-ptxas ", arg));
         link.unapplied(&flags.collect::<Vec<_>>())
     }
+}
+
+/// The wrapper looks on `PATH`, where [`point_at_cuda`] puts nvlink's directory first.
+fn tools_started_by_wrapper(cuda: &Cuda) -> Result<Reads> {
+    let nvlink = cuda.tool("nvlink")?;
+    let mut ptxas = nvlink.with_file_name("ptxas");
+    if !ptxas.is_file() {
+        ptxas = cuda.tool("ptxas")?;
+    }
+    Ok(Reads::tools(vec![nvlink, ptxas]))
 }
 
 fn nvidia_tool(program: PathBuf) -> ToolRun {

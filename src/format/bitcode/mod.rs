@@ -132,6 +132,11 @@ impl<'a> Bitcode<'a> {
         symbol_table::parse(table, self.strings).map(Some)
     }
 
+    /// Whether the file names libraries for lld to link, as `#pragma comment(lib)` does.
+    pub fn has_dependent_libraries(&self) -> Result<bool> {
+        self.symbol_table.map_or(Ok(false), symbol_table::has_dependent_libraries)
+    }
+
     pub fn device_module(self) -> Result<DeviceModule<'a>> {
         let mut found = DeviceModule::default();
         for module in self.modules {

@@ -25,13 +25,18 @@ pod_struct! {
 }
 
 pod_struct! {
-    /// The start of the table. More spans follow.
+    /// The start of the table.
     struct Header {
         version: U32<LE>,
         producer: Span,
         modules: Span,
         comdats: Span,
         symbols: Span,
+        uncommons: Span,
+        target_triple: Span,
+        source_file_name: Span,
+        coff_linker_options: Span,
+        dependent_libraries: Span,
     }
 }
 
@@ -64,6 +69,11 @@ pub fn parse<'a>(table: &[u8], strings: &'a [u8]) -> Result<Vec<Symbol<'a>>> {
         }
     }
     Ok(symbols)
+}
+
+pub fn has_dependent_libraries(table: &[u8]) -> Result<bool> {
+    let header: &Header = Cursor::new(table, WHAT).read()?;
+    Ok(header.dependent_libraries.count.get(LE) != 0)
 }
 
 impl Span {
