@@ -53,6 +53,9 @@ struct ExplainedWork {
     /// "off", "hit", "miss" or "unusable".
     cache: &'static str,
     cache_reason: Option<String>,
+    /// For each command, the files that are in its cache key. Only a hit or a miss has these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    key_files: Vec<Vec<String>>,
 }
 
 #[derive(Serialize)]
@@ -128,7 +131,16 @@ impl ExplainedWork {
             CacheUse::Miss => ("miss", None),
             CacheUse::Unusable(why) => ("unusable", Some(why)),
         };
-        Self { commands: executor.commands(execution.plan, goal), cache, cache_reason }
+
+        let mut key_files = Vec::new();
+        if matches!(execution.cache_use(goal), CacheUse::Hit | CacheUse::Miss) {
+            for paths in executor.key_files(execution.plan, goal) {
+                key_files.push(paths.iter().map(|path| path.display().to_string()).collect());
+            }
+        }
+
+        let commands = executor.commands(execution.plan, goal);
+        Self { commands, cache, cache_reason, key_files }
     }
 }
 

@@ -47,6 +47,15 @@ impl ToolIdentities {
         }
     }
 
+    /// The files that the key of `program` stands for, if it has been given one.
+    pub fn files_of(&self, program: &Path) -> Vec<PathBuf> {
+        let by_program = self.by_program.lock().unwrap_or_else(PoisonError::into_inner);
+        match by_program.get(program) {
+            Some(Ok(identity)) => identity.files.iter().map(|(path, _)| path.clone()).collect(),
+            Some(Err(_)) | None => Vec::new(),
+        }
+    }
+
     /// The key of offlink itself, which prepares what the tools read and stores what they print.
     /// It is a hash of the contents, so it stays the same when offlink is installed again.
     pub fn key_of_own_build(&self) -> Result<Key> {

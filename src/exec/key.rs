@@ -9,7 +9,7 @@ use crate::sys::environment::Environment;
 use crate::sys::file_name;
 use anyhow::{Result, bail, ensure};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The variables that change what a tool writes or prints.
 const VARIABLES: [&str; 6] = [
@@ -38,6 +38,23 @@ pub fn of_entry(
     let Some(action) = action else { return Ok(None) };
     key.key(action);
     Ok(Some(key.finish()))
+}
+
+/// The files that [`of_entry`] has covered, apart from those that offlink writes for the tool.
+pub fn files(cache: &Cache, plan: &Plan, run: &ToolRun, reads: &Reads) -> Vec<PathBuf> {
+    let Reads::Only { files, tools } = reads else { return Vec::new() };
+
+    let mut covered = cache.tools.files_of(&run.program);
+    for tool in tools {
+        covered.extend(cache.tools.files_of(tool));
+    }
+    for input in run.args.iter().filter_map(Arg::artifact) {
+        if let Artifact::File(path) = &plan[input] {
+            covered.push(path.clone());
+        }
+    }
+    covered.extend(files.iter().cloned());
+    covered
 }
 
 /// Adds the builds of offlink, of the action's tool, and of the tools which that one starts.

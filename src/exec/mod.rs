@@ -30,6 +30,7 @@ use crate::sys::{file_name, signals};
 use anyhow::{Context, Result, bail};
 use execution::{Outcome, Status};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Instant;
 use thin_lto::ThinLtoCache;
 use tool_output::ToolOutput;
@@ -104,6 +105,19 @@ impl Executor<'_> {
             }
         }
         commands
+    }
+
+    /// For each of [`commands`](Self::commands), the files that are in its cache key. The plan
+    /// must have been run or looked up.
+    pub fn key_files(&self, plan: &Plan, goal: GoalId) -> Vec<Vec<PathBuf>> {
+        let Some(cache) = &self.cache else { return Vec::new() };
+        let mut files = Vec::new();
+        for action in &plan.actions()[plan[goal].actions.clone()] {
+            if let Work::Run { run, reads } = &action.work {
+                files.push(key::files(cache, plan, run, reads));
+            }
+        }
+        files
     }
 
     fn command(&self, plan: &Plan, run: &ToolRun, output: ArtifactId, threads: usize) -> Command {
