@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use std::fs::{File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Deref, Range};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -15,9 +16,9 @@ static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 /// Tells one version of a file from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileIdentity {
-    /// Device and inode.
     pub device_and_inode: (u64, u64),
     pub length: u64,
+    /// Seconds and nanoseconds.
     pub modified: (i64, i64),
 }
 
@@ -32,7 +33,8 @@ impl FileIdentity {
 
     /// The identity of the regular file at `path`, if there is one.
     pub fn of(path: &Path) -> Option<Self> {
-        path.metadata().ok().filter(Metadata::is_file).as_ref().map(Self::new)
+        let metadata = path.metadata().ok()?;
+        if metadata.is_file() { Some(Self::new(&metadata)) } else { None }
     }
 }
 
@@ -57,29 +59,37 @@ pub struct Blob {
 }
 
 impl Blob {
+    /// Maps a regular file, and reads anything else into memory.
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
-            let file = File::open(path)?;
-            match file.metadata()? {
-                metadata if metadata.is_file() => {
-                    Self::map(&file, path, FileIdentity::new(&metadata))
-                }
-                _ => std::fs::read(path).map(Self::from),
-            }
-        };
-        open().with_context(|| format!("cannot read {}", path.display()))
+        Self::map_or_read(path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    pub fn map(file: &File, path: &Path, identity: FileIdentity) -> std::io::Result<Self> {
+    fn map_or_read(path: &Path) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            return Self::map(&file, path, FileIdentity::new(&metadata));
+        }
+
+        // A named pipe must not be opened again: its writer may be gone by then.
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    pub fn map(file: &File, path: &Path, identity: FileIdentity) -> io::Result<Self> {
         if identity.length == 0 || MAPPINGS.load(Ordering::Relaxed) >= MAX_MAPPINGS {
             let mut bytes = vec![0; identity.length as usize];
-            return file.read_exact_at(&mut bytes, 0).map(|()| bytes.into());
+            file.read_exact_at(&mut bytes, 0)?;
+            return Ok(bytes.into());
         }
+
         // SAFETY: another process may change the file under us, as under any linker. We parse
         // with bounds checks, survive truncation (see `signals`), and compare identities afterwards.
         #[allow(unsafe_code)]
         let map = unsafe { memmap2::Mmap::map(file)? };
         MAPPINGS.fetch_add(1, Ordering::Relaxed);
+
         let range = 0..map.len();
         Ok(Self { storage: Arc::new(Storage::Mapped { map, path: path.into(), identity }), range })
     }
@@ -97,17 +107,24 @@ impl Blob {
 
     /// Where `part` starts, if it was borrowed from this blob.
     pub fn offset_of(&self, part: &[u8]) -> Option<usize> {
-        let (whole, part) = (self.as_ptr_range(), part.as_ptr_range());
-        (whole.start <= part.start && part.end <= whole.end)
-            .then(|| part.start.addr() - whole.start.addr())
+        let whole = self.as_ptr_range();
+        let part = part.as_ptr_range();
+        if part.start < whole.start || part.end > whole.end {
+            return None;
+        }
+        Some(part.start.addr() - whole.start.addr())
     }
 
-    /// The file that still holds these bytes, and their offset in it.
-    pub fn reopen(&self) -> Option<(File, u64)> {
+    /// The file that holds these bytes, positioned at the first of them. Returns `None` if there is
+    /// no such file, or if it has changed.
+    pub fn reopen(&self) -> Option<File> {
         let Storage::Mapped { path, identity, .. } = &*self.storage else { return None };
-        let file = File::open(path).ok()?;
-        (FileIdentity::new(&file.metadata().ok()?) == *identity)
-            .then_some((file, self.range.start as u64))
+        let mut file = File::open(path).ok()?;
+        if FileIdentity::new(&file.metadata().ok()?) != *identity {
+            return None;
+        }
+        file.seek(SeekFrom::Start(self.range.start as u64)).ok()?;
+        Some(file)
     }
 }
 

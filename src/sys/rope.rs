@@ -7,12 +7,12 @@ use crate::format::{self, elf_edit};
 use anyhow::{Context, Result};
 use std::borrow::Cow;
 use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 const BUFFER_SIZE: usize = 256 << 10;
-/// How much is copied between two looks for a signal.
+/// How much is copied between two checks for a signal.
 const CHUNK_SIZE: usize = 64 << 20;
 
 #[derive(Clone)]
@@ -38,6 +38,8 @@ impl Rope {
         for (header, bytes) in headers.into_iter().zip(contents) {
             rope.push(header);
             rope.append(&bytes);
+
+            // Each member starts at an even offset.
             if rope.length % 2 == 1 {
                 rope.push(vec![b'\n']);
             }
@@ -96,17 +98,14 @@ impl Rope {
         bytes
     }
 
-    /// Large pieces go from file to file without entering our memory: `io::copy` leaves that
-    /// to the kernel when `out` is a file.
     pub fn write_to(&self, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
         for piece in &self.pieces {
             match piece {
-                Piece::Zeros(count) => drop(io::copy(&mut io::repeat(0).take(*count), &mut out)?),
-                Piece::Bytes(blob) => match (blob.len() >= BUFFER_SIZE).then(|| blob.reopen()) {
-                    Some(Some((file, offset))) => copy(file, offset, blob.len(), &mut out)?,
-                    _ => out.write_all(blob)?,
-                },
+                Piece::Bytes(blob) => write_blob(blob, &mut out)?,
+                Piece::Zeros(count) => {
+                    io::copy(&mut io::repeat(0).take(*count), &mut out)?;
+                }
             }
         }
         out.flush()
@@ -153,12 +152,22 @@ impl<T: Into<Blob>> From<T> for Rope {
     }
 }
 
-fn copy(mut file: File, offset: u64, length: usize, out: &mut impl Write) -> io::Result<()> {
-    file.seek(SeekFrom::Start(offset))?;
+/// A large blob goes from file to file without entering our memory, because `io::copy` leaves the
+/// work to the kernel when `out` is a file.
+fn write_blob(blob: &Blob, out: &mut impl Write) -> io::Result<()> {
+    if blob.len() >= BUFFER_SIZE
+        && let Some(file) = blob.reopen()
+    {
+        return copy_in_chunks(&file, blob.len(), out);
+    }
+    out.write_all(blob)
+}
+
+fn copy_in_chunks(file: &File, length: usize, out: &mut impl Write) -> io::Result<()> {
     for start in (0..length).step_by(CHUNK_SIZE) {
         signals::check()?;
         let chunk = CHUNK_SIZE.min(length - start) as u64;
-        if io::copy(&mut (&file).take(chunk), out)? != chunk {
+        if io::copy(&mut file.take(chunk), out)? != chunk {
             return Err(io::Error::other("an input was cut short while it was being copied"));
         }
     }

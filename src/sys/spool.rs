@@ -59,17 +59,16 @@ impl Spool {
 impl Write for SpoolWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         signals::check()?;
-        self.file.write(bytes).map_err(|error| {
-            let cause = rope::without_path(error);
-            let place = self.directory.display();
-            io::Error::new(
-                cause.kind(),
-                format!("cannot write a temporary file in {place}: {cause}"),
-            )
-        })
+        self.file.write(bytes).map_err(|error| cannot_write_in(self.directory, error))
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.file.flush()
     }
+}
+
+fn cannot_write_in(directory: &Path, error: io::Error) -> io::Error {
+    let cause = rope::without_path(error);
+    let message = format!("cannot write a temporary file in {}: {cause}", directory.display());
+    io::Error::new(cause.kind(), message)
 }
