@@ -20,11 +20,11 @@ use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
 use crate::sys::progress::Progress;
 use crate::sys::report::{self, Reported};
-use crate::sys::rope::{self, Rope};
+use crate::sys::rope::Rope;
 use crate::sys::runner::{self, Runner};
 use crate::sys::scheduler::Scheduler;
-use crate::sys::signals;
 use crate::sys::trace::Trace;
+use crate::sys::{output, signals};
 use crate::target::OffloadKind;
 use crate::toolchain::{Clang, Linker, Toolchain};
 use anyhow::{Result, bail};
@@ -261,7 +261,7 @@ fn run_stages(
     let Some(host) = host else {
         // This is --sycl-device-link, whose one object is the output.
         if !options.dry_run {
-            Rope::from(Blob::open(&registrations[0])?).publish(line.output(), rope::PLAIN)?;
+            output::publish(&Rope::from(Blob::open(&registrations[0])?), line.output())?;
         }
         inputs.check_unchanged()?;
         return Ok(Ending::Done);
@@ -508,7 +508,7 @@ fn emit_fat_binary(
             Ok(transcript.report(vec![Diagnostic::strict_warning(message)])?)
         }
         [_] if options.dry_run => Ok(()),
-        [package] => package.contents.publish(output, rope::PLAIN),
+        [package] => output::publish(&package.contents, output),
         [one, other, ..] => bail!(
             "--emit-fatbin-only writes one fat binary, but the inputs have {} and {} code",
             one.kind,

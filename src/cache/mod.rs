@@ -21,7 +21,8 @@ mod upkeep;
 pub use key::{Key, KeyBuilder};
 
 use crate::sys::blob::Blob;
-use crate::sys::rope::{self, Rope};
+use crate::sys::output;
+use crate::sys::rope::Rope;
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
 use std::io;
@@ -86,7 +87,7 @@ impl Cache {
         }
 
         let entry = CacheEntry::encode(key, note, data)?;
-        entry.publish(&path, rope::PLAIN)?;
+        output::publish(&entry, &path)?;
         self.account_for(entry.len());
         Ok(())
     }

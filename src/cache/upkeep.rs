@@ -2,7 +2,8 @@
 
 use super::{Cache, DIRECTORY_DIGITS, FILE_DIGITS};
 use crate::sys::file_name;
-use crate::sys::rope::{self, Rope, TEMPORARY_PREFIX};
+use crate::sys::output::{self, TEMPORARY_PREFIX};
+use crate::sys::rope::Rope;
 use anyhow::{Context, Result};
 use std::cmp::Reverse;
 use std::fs::{self, DirEntry, File};
@@ -103,7 +104,7 @@ impl Cache {
             return remove(&self.ledger());
         }
         let total = format!("{}\n", usage.bytes);
-        Rope::from(total.into_bytes()).publish(&self.ledger(), rope::PLAIN)
+        output::publish(&Rope::from(total.into_bytes()), &self.ledger())
     }
 
     fn ledger(&self) -> PathBuf {

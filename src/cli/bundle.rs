@@ -6,9 +6,11 @@ use crate::fatbin::{Bundle, size_prefixed_rope};
 use crate::format::{Magic, spirv};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
-use crate::sys::rope::{self, Rope};
+use crate::sys::output::Output;
+use crate::sys::path_from;
+use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
-use crate::sys::{path_from, signals};
+use crate::sys::transaction::Transaction;
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
@@ -41,23 +43,35 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        signals::watch()?;
-        let contents =
-            if self.size_prefixed { self.prefixed_module()? } else { self.bundle(environment)? };
-        contents.publish(&self.output, rope::PLAIN)
-    }
-
-    fn prefixed_module(&self) -> Result<Rope> {
-        let [module] = &self.inputs[..] else { bail!("--size-prefixed takes one SPIR-V module") };
-        size_prefixed_rope(Blob::open(module)?).with_context(|| module.display().to_string())
-    }
-
-    fn bundle(&self, environment: &Environment) -> Result<Rope> {
         let spool = Spool::with_files_in(environment.temporary_directory());
+        Transaction::run(&spool, |transaction| {
+            let contents = if self.size_prefixed {
+                self.prefixed_module(transaction)?
+            } else {
+                self.bundle(transaction, &spool, environment)?
+            };
+            transaction.write(&Output::new(&self.output)?, &contents)
+        })
+    }
+
+    fn prefixed_module(&self, transaction: &mut Transaction) -> Result<Rope> {
+        let [module] = &self.inputs[..] else { bail!("--size-prefixed takes one SPIR-V module") };
+        size_prefixed_rope(transaction.open(module)?).with_context(|| module.display().to_string())
+    }
+
+    fn bundle(
+        &self,
+        transaction: &mut Transaction,
+        spool: &Spool,
+        environment: &Environment,
+    ) -> Result<Rope> {
         let mut bundle = Bundle::new();
         for argument in &self.inputs {
             let input = BundleInput::parse(argument);
-            input.add_to(&mut bundle, &spool).with_context(|| input.path.display().to_string())?;
+            let file = transaction.open(input.path)?;
+            input
+                .add_to(&mut bundle, file, spool)
+                .with_context(|| input.path.display().to_string())?;
         }
 
         for arch in &self.remove {
@@ -68,7 +82,7 @@ impl Args {
             let version = crate::args::from_environment(environment)?.compressed_version;
             bundle.compress_as(Compression { level: self.compression_level, version });
         }
-        Ok(bundle.to_rope(&spool)?)
+        Ok(bundle.to_rope(spool)?)
     }
 }
 
@@ -90,8 +104,7 @@ impl<'a> BundleInput<'a> {
         Self { arch: String::new(), path: argument }
     }
 
-    fn add_to(&self, bundle: &mut Bundle, spool: &Spool) -> Result<()> {
-        let file = Blob::open(self.path)?;
+    fn add_to(&self, bundle: &mut Bundle, file: Blob, spool: &Spool) -> Result<()> {
         match Magic::of(&file) {
             Magic::Bundle | Magic::CompressedBundle => {
                 bundle.merge_data(Data::Shared(file), spool)?

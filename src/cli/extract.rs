@@ -4,10 +4,10 @@ use super::files::InputFile;
 use crate::fatbin::{Format, Image};
 use crate::rewrite::prune;
 use crate::sys::environment::Environment;
-use crate::sys::rope::{self, Rope};
+use crate::sys::output::Output;
 use crate::sys::scratch::{sanitize, sanitized_file_name};
-use crate::sys::signals;
 use crate::sys::spool::Spool;
+use crate::sys::transaction::Transaction;
 use crate::target::{Arch, Triple};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -33,22 +33,40 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        signals::watch()?;
         let spool = Spool::with_files_in(environment.temporary_directory());
+        let paths = Transaction::run(&spool, |transaction| self.extract(transaction, &spool))?;
+        ensure!(
+            !paths.is_empty(),
+            "no image matches; `offlink inspect` lists those that there are"
+        );
 
-        let mut count = 0;
+        for path in paths {
+            super::print_path(&path)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the paths of the images.
+    fn extract(&self, transaction: &mut Transaction, spool: &Spool) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
         for path in &self.files {
-            let file = InputFile::open(path)?;
+            files.push(InputFile::open(path, transaction)?);
+        }
+
+        let mut paths = Vec::new();
+        for file in &files {
             for image in file.images()?.into_iter().filter(|image| self.wants(image)) {
-                let bytes = image.load(&spool).with_context(|| file.describe(&image))?;
-                let output = self.output.join(file_name(path, &image, image.format()?, count));
-                self.write(&bytes.into(), &output)?;
-                super::print_path(&output)?;
-                count += 1;
+                let bytes = image.load(spool).with_context(|| file.describe(&image))?;
+                let name = file_name(&file.path, &image, image.format()?, paths.len());
+                let path = self.output.join(name);
+
+                std::fs::create_dir_all(&self.output)
+                    .with_context(|| format!("cannot make {}", self.output.display()))?;
+                transaction.write(&Output::exactly_at(&path), &bytes.into())?;
+                paths.push(path);
             }
         }
-        ensure!(count > 0, "no image matches; `offlink inspect` lists those that there are");
-        Ok(())
+        Ok(paths)
     }
 
     fn wants(&self, image: &Image) -> bool {
@@ -59,19 +77,6 @@ impl Args {
             self.triple.as_ref().is_none_or(|triple| Triple::new(triple) == target.triple);
         let kind_matches = self.kind.as_ref().is_none_or(|kind| kind == image.kind());
         arch_matches && triple_matches && kind_matches
-    }
-
-    fn write(&self, image: &Rope, path: &Path) -> Result<()> {
-        std::fs::create_dir_all(&self.output)
-            .with_context(|| format!("cannot make {}", self.output.display()))?;
-
-        // A symbolic link of that name must not lead us out of the directory.
-        if path.is_symlink() {
-            std::fs::remove_file(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        signals::check()?;
-        image.publish(path, rope::PLAIN)
     }
 }
 

@@ -5,11 +5,12 @@ use crate::container::{self, Data, Node};
 use crate::fatbin::Image;
 use crate::format::Magic;
 use crate::sys::blob::Blob;
+use crate::sys::transaction::Transaction;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
 pub struct InputFile {
-    path: PathBuf,
+    pub path: PathBuf,
     contents: InputContents,
 }
 
@@ -19,13 +20,14 @@ enum InputContents {
 }
 
 impl InputFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::new(path, Blob::open(path)?)
+    pub fn open(path: &Path, transaction: &mut Transaction) -> Result<Self> {
+        Self::new(path, transaction.open(path)?, transaction)
     }
 
-    pub fn new(path: &Path, bytes: Blob) -> Result<Self> {
+    /// The file at `path`, whose `bytes` have been read.
+    pub fn new(path: &Path, bytes: Blob, transaction: &mut Transaction) -> Result<Self> {
         let contents = if Magic::of(&bytes) == Magic::ThinArchive {
-            let members = thin::members(path, &bytes, Blob::open);
+            let members = thin::members(path, &bytes, &mut |member| transaction.open(member));
             InputContents::ThinArchive(members.with_context(|| path.display().to_string())?)
         } else {
             InputContents::Bytes(bytes)

@@ -6,6 +6,7 @@ use crate::fatbin::{Image, Kernel, Resources};
 use crate::sys::environment::Environment;
 use crate::sys::escape;
 use crate::sys::spool::Spool;
+use crate::sys::transaction::Transaction;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -65,20 +66,25 @@ impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let spool = Spool::with_files_in(environment.temporary_directory());
         if self.json {
-            return print(serde_json::to_string_pretty(&self.listing(&spool)?)? + "\n");
+            let listing =
+                Transaction::run(&spool, |transaction| self.listing(transaction, &spool))?;
+            return print(serde_json::to_string_pretty(&listing)? + "\n");
         }
 
         for path in &self.files {
-            let file = InputFile::open(path)?;
-            print(table(&file, &self.rows(&file, &spool)?)?)?;
+            let text = Transaction::run(&spool, |transaction| {
+                let file = InputFile::open(path, transaction)?;
+                table(&file, &self.rows(&file, &spool)?)
+            })?;
+            print(text)?;
         }
         Ok(())
     }
 
-    fn listing(&self, spool: &Spool) -> Result<JsonListing> {
+    fn listing(&self, transaction: &mut Transaction, spool: &Spool) -> Result<JsonListing> {
         let mut images = Vec::new();
         for path in &self.files {
-            let file = InputFile::open(path)?;
+            let file = InputFile::open(path, transaction)?;
             // The loop consumes the images, so a decompressed bundle is freed after its last one.
             for image in file.images()? {
                 let listed = self.json_image(&file, &image, spool);

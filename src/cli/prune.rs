@@ -3,15 +3,14 @@
 use super::size;
 use crate::container::{self, Data, FoundImage};
 use crate::rewrite::prune::Pruner;
-use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
+use crate::sys::output::Output;
 use crate::sys::report::{self, list_all};
-use crate::sys::signals;
 use crate::sys::spool::Spool;
+use crate::sys::transaction::Transaction;
 use crate::target::Arch;
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 /// Remove the device code that the given GPUs cannot use
@@ -31,24 +30,35 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        signals::watch()?;
+        let spool = Spool::with_files_in(environment.temporary_directory());
+        let output = Output::new(&self.output)?.with_permissions_of(&self.file);
+        let summary =
+            Transaction::run(&spool, |transaction| self.prune(&output, transaction, &spool))?;
+
+        if output.is_standard_output() {
+            return Ok(());
+        }
+        super::print(summary)
+    }
+
+    /// Returns a summary for the user.
+    fn prune(
+        &self,
+        output: &Output,
+        transaction: &mut Transaction,
+        spool: &Spool,
+    ) -> Result<String> {
         let name = self.file.display();
-        let bytes = Blob::open(&self.file)?;
+        let bytes = transaction.open(&self.file)?;
         let root = container::parse(Data::Shared(bytes)).with_context(|| name.to_string())?;
         let images = root.images();
 
         let pruner = Pruner::new(self.keep.iter().map(|id| Arch::new(id.trim())).collect());
         self.check_gpus(&pruner, &images)?;
 
-        let spool = Spool::with_files_in(environment.temporary_directory());
-        let pruned = pruner.prune(&root, &spool).with_context(|| name.to_string())?;
-        pruned.publish(&self.output, self.file.metadata()?.permissions().mode())?;
-
-        // A summary on standard output would become a part of the file.
-        if self.output.as_os_str() == "-" {
-            return Ok(());
-        }
-        super::print(summary(&pruner, &images))
+        let pruned = pruner.prune(&root, spool).with_context(|| name.to_string())?;
+        transaction.write(output, &pruned)?;
+        Ok(summary(&pruner, &images))
     }
 
     /// Warns if the file has no code for some of the GPUs, and fails if it has none for any.

@@ -37,15 +37,15 @@ pub fn find_nested(members: &[ArchiveMember], header_at: u64) -> Option<(&[u8], 
 pub fn members(
     path: &Path,
     bytes: &[u8],
-    open: fn(&Path) -> Result<Blob>,
+    open: &mut dyn FnMut(&Path) -> Result<Blob>,
 ) -> Result<Vec<ThinMember>> {
     let mut finder = MemberFinder { open, members: Vec::new(), visited: 0, nested: HashMap::new() };
     finder.add_archive(path, bytes, 0)?;
     Ok(finder.members)
 }
 
-struct MemberFinder {
-    open: fn(&Path) -> Result<Blob>,
+struct MemberFinder<'a> {
+    open: &'a mut dyn FnMut(&Path) -> Result<Blob>,
     members: Vec<ThinMember>,
     visited: usize,
     /// A thin archive refers to an ordinary one once for each member, so this opens it only once.
@@ -57,7 +57,7 @@ struct NestedArchive {
     members: Vec<ArchiveMember>,
 }
 
-impl MemberFinder {
+impl MemberFinder<'_> {
     fn add_archive(&mut self, path: &Path, bytes: &[u8], depth: usize) -> Result<()> {
         let members = archive::parse(bytes)?;
         self.visited += members.len();

@@ -3,7 +3,8 @@
 
 use crate::args::CommandLine;
 use crate::sys::blob::Blob;
-use crate::sys::rope::{self, Rope};
+use crate::sys::output;
+use crate::sys::rope::Rope;
 use crate::sys::scratch::Scratch;
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -21,12 +22,12 @@ pub fn forget_scratch(line: &CommandLine, scratch: &Scratch) -> Result<()> {
         let escaped = directory.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$");
         let text = without_files(&Blob::open(path)?, &directory);
         let text = without_files(&text, &escaped);
-        Rope::from(text).publish(path, rope::PLAIN)?;
+        output::publish(&Rope::from(text), path)?;
     }
 
     if let Some(path) = line.map_file.as_deref().filter(|path| can_rewrite(path)) {
         let text = Blob::open(path)?.replace(&directory, "");
-        Rope::from(text).publish(path, rope::PLAIN)?;
+        output::publish(&Rope::from(text), path)?;
     }
     Ok(())
 }

@@ -9,7 +9,8 @@ use crate::format::entry::EntryTable;
 use crate::format::{bundle, offload, symbols};
 use crate::inputs::{Inputs, Object};
 use crate::sys::blob::Blob;
-use crate::sys::rope::{self, Rope};
+use crate::sys::output;
+use crate::sys::rope::Rope;
 use anyhow::Result;
 use bstr::ByteSlice;
 use foldhash::HashSet;
@@ -47,7 +48,7 @@ pub fn finish(path: &Path, inputs: &Inputs) -> Result<()> {
     });
 
     let edited = Rope::from_pieces(editor.finish(), |bytes| file.share(bytes));
-    edited.publish(path, rope::PLAIN)
+    output::publish(&edited, path)
 }
 
 /// The symbols that the inputs' conventions expect, and that `output` defines.

@@ -6,6 +6,7 @@ mod descendants;
 pub mod diagnostic;
 pub mod environment;
 pub mod escape;
+pub mod output;
 pub mod progress;
 pub mod report;
 pub mod rope;
@@ -15,9 +16,11 @@ pub mod scratch;
 pub mod signals;
 pub mod spool;
 pub mod trace;
+pub mod transaction;
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -36,4 +39,10 @@ pub fn joined(first: impl AsRef<OsStr>, second: impl AsRef<OsStr>) -> OsString {
     let mut argument = first.as_ref().to_owned();
     argument.push(second);
     argument
+}
+
+/// Takes out of an error of `tempfile` the random name that it tried, which tells the user nothing.
+fn without_path(error: io::Error) -> io::Error {
+    let text = error.to_string();
+    io::Error::new(error.kind(), text.split(" at path ").next().unwrap_or_default())
 }

@@ -6,9 +6,8 @@ use crate::format::archive::{self, NewMember};
 use crate::format::{self, elf_edit};
 use anyhow::{Context, Result};
 use std::borrow::Cow;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 const BUFFER_SIZE: usize = 256 << 10;
@@ -108,41 +107,16 @@ impl Rope {
                 }
             }
         }
-        out.flush()
+        out.flush()?;
+        signals::check_no_truncation()
     }
 
-    /// Writes a file that nobody else looks at.
+    /// Writes a temporary file. A file that the user sees goes through `output` instead.
     pub fn save(&self, path: &Path) -> Result<()> {
-        File::create(path).and_then(|file| self.write_to(file)).with_context(|| cannot_write(path))
-    }
-
-    /// Replaces `path` at once or not at all, so that no build ever sees half a file. The new
-    /// file gets `mode`, less the umask.
-    pub fn publish(&self, path: &Path, mode: u32) -> Result<()> {
-        if path == "-" {
-            return self.write_to(io::stdout().lock()).context("cannot write to standard output");
-        }
-        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return self.save(path);
-        }
-        let replace = || {
-            let path = path.canonicalize().unwrap_or_else(|_| path.into());
-            let file = tempfile::Builder::new()
-                .prefix(TEMPORARY_PREFIX)
-                .permissions(Permissions::from_mode(mode))
-                .tempfile_in(path.parent().unwrap_or(Path::new(".")))
-                .map_err(without_path)?;
-            self.write_to(file.as_file())?;
-            file.persist(path).map(drop).map_err(|failure| failure.error)
-        };
-        replace().with_context(|| cannot_write(path))
+        let result = File::create(path).and_then(|file| self.write_to(file));
+        result.with_context(|| format!("cannot write {}", path.display()))
     }
 }
-
-/// How the name of a file starts until it is published.
-pub const TEMPORARY_PREFIX: &str = ".offlink-tmp-";
-/// The mode of an ordinary file.
-pub const PLAIN: u32 = 0o666;
 
 impl<T: Into<Blob>> From<T> for Rope {
     fn from(bytes: T) -> Self {
@@ -155,6 +129,7 @@ impl<T: Into<Blob>> From<T> for Rope {
 /// A large blob goes from file to file without entering our memory, because `io::copy` leaves the
 /// work to the kernel when `out` is a file.
 fn write_blob(blob: &Blob, out: &mut impl Write) -> io::Result<()> {
+    signals::check()?;
     if blob.len() >= BUFFER_SIZE
         && let Some(file) = blob.reopen()
     {
@@ -172,14 +147,4 @@ fn copy_in_chunks(file: &File, length: usize, out: &mut impl Write) -> io::Resul
         }
     }
     Ok(())
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
-
-/// `tempfile` adds the random name that it tried, which tells the user nothing.
-pub fn without_path(error: io::Error) -> io::Error {
-    let text = error.to_string();
-    io::Error::new(error.kind(), text.split(" at path ").next().unwrap_or_default())
 }

@@ -1,6 +1,6 @@
 //! The one private directory that holds all of a link's temporary files.
 
-use super::{file_name, rope, signals};
+use super::{file_name, signals, without_path};
 use anyhow::{Context, Result};
 use std::fs::{File, Permissions};
 use std::io;
@@ -95,7 +95,7 @@ fn make_private_directory(parent: &Path) -> io::Result<TempDir> {
     let parent = parent.canonicalize()?;
     let mut builder = tempfile::Builder::new();
     builder.prefix("offlink-").permissions(Permissions::from_mode(0o700));
-    builder.tempdir_in(parent).map_err(rope::without_path)
+    builder.tempdir_in(parent).map_err(without_path)
 }
 
 /// The last component of `path`, fit to start a file's name.

@@ -29,11 +29,14 @@ const SCHEDULER_GRACE: Duration = Duration::from_secs(60);
 /// The number of the signal that has come, or zero.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+static HAS_READ_ZEROS: AtomicBool = AtomicBool::new(false);
 static HAS_SCHEDULER: AtomicBool = AtomicBool::new(false);
 
 /// From now on, signals end the process in order.
 pub fn watch() -> Result<()> {
-    IS_WATCHING.store(true, Ordering::Relaxed);
+    if IS_WATCHING.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
     descendants::adopt_orphans();
     install_handlers().context("cannot set up the handling of signals")
 }
@@ -48,12 +51,17 @@ fn install_handlers() -> io::Result<()> {
         flag::register_usize(signal, RECEIVED.clone(), signal as usize)?;
     }
 
-    // With a handler, a write past the limit on file size fails, and does not kill the process.
-    flag::register(SIGXFSZ, Arc::default())?;
+    survive_file_size_limit()?;
 
     // If there is no thread left for this, a signal takes effect when the running tools have ended.
     let signals = Signals::new(watched)?;
     let _ = thread::Builder::new().spawn(|| stop_tools_after(signals));
+    Ok(())
+}
+
+/// With a handler, a write past the limit on file size fails, and does not kill the process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    flag::register(SIGXFSZ, Arc::default())?;
     Ok(())
 }
 
@@ -123,10 +131,21 @@ fn is_ignored(signal: c_int) -> bool {
     }
 }
 
+/// Fails if zeros have stood in for a part of a mapped file. The file may look as it did before,
+/// since `cp -p` and `rsync --inplace` restore both its length and its time.
+pub fn check_no_truncation() -> io::Result<()> {
+    if HAS_READ_ZEROS.load(Ordering::Relaxed) {
+        return Err(io::Error::other("an input was cut short while it was being read"));
+    }
+    Ok(())
+}
+
 /// Reading a mapped file that someone has cut short raises SIGBUS. From now on such a read
-/// gives zeros instead, and the link goes on to notice the change and name the file.
+/// gives zeros instead, and the command goes on to notice the change and name the file.
 pub fn survive_truncated_inputs() {
     extern "C" fn map_zeros(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+        HAS_READ_ZEROS.store(true, Ordering::Relaxed);
+
         // SAFETY: the kernel passes a valid `info`. Only a page past the end of a mapped file
         // raises BUS_ADRERR, so the page that is replaced had no contents.
         unsafe {
@@ -140,7 +159,7 @@ pub fn survive_truncated_inputs() {
             }
         }
     }
-    // SAFETY: the handler makes only system calls.
+    // SAFETY: the handler only sets an atomic flag and makes system calls.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = map_zeros as *const () as usize;

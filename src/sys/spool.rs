@@ -1,7 +1,7 @@
 //! Room for bytes that no file holds yet, such as a decompressed bundle.
 
 use super::blob::{Blob, FileIdentity};
-use super::{rope, signals};
+use super::{signals, without_path};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -68,7 +68,7 @@ impl Write for SpoolWriter<'_> {
 }
 
 fn cannot_write_in(directory: &Path, error: io::Error) -> io::Error {
-    let cause = rope::without_path(error);
+    let cause = without_path(error);
     let message = format!("cannot write a temporary file in {}: {cause}", directory.display());
     io::Error::new(cause.kind(), message)
 }

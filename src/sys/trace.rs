@@ -1,6 +1,7 @@
 //! Where the time went, in the format of Chrome's trace viewer and Perfetto.
 
-use super::rope::{self, Rope};
+use super::output;
+use super::rope::Rope;
 use serde::Serialize;
 use std::ops::Range;
 use std::path::Path;
@@ -67,6 +68,6 @@ impl Trace {
         spans.retain(|span| span.row != STAGE_ROW || span.microseconds >= granularity.into());
 
         let json = serde_json::to_vec(&serde_json::json!({ "traceEvents": spans }))?;
-        Rope::from(json).publish(path, rope::PLAIN)
+        output::publish(&Rope::from(json), path)
     }
 }

@@ -10,7 +10,9 @@ use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
 use crate::sys::spool::Spool;
-use crate::sys::{joined, path_from, rope, signals};
+use crate::sys::output::Output;
+use crate::sys::transaction::Transaction;
+use crate::sys::{joined, path_from};
 use crate::target::LlvmVersion;
 use crate::toolchain::Clang;
 use anyhow::{Context, Result};
@@ -91,7 +93,6 @@ fn respell(arg: &OsString) -> Option<OsString> {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        signals::watch()?;
         let spool = Spool::with_files_in(environment.temporary_directory());
 
         let mut descriptions = Vec::new();
@@ -99,26 +100,35 @@ impl Args {
             descriptions.push(ImageDescription::parse(text)?);
         }
 
-        match &self.input {
-            Some(input) => self.unpack(input, &descriptions, &spool),
-            None => self.pack(&descriptions, environment, &spool),
-        }
+        Transaction::run(&spool, |transaction| match &self.input {
+            Some(input) => self.unpack(input, &descriptions, transaction, &spool),
+            None => self.pack(&descriptions, environment, transaction, &spool),
+        })
     }
 
-    fn unpack(&self, input: &Path, descriptions: &[ImageDescription], spool: &Spool) -> Result<()> {
-        let unpacker = Unpacker {
+    fn unpack(
+        &self,
+        input: &Path,
+        descriptions: &[ImageDescription],
+        transaction: &mut Transaction,
+        spool: &Spool,
+    ) -> Result<()> {
+        let bytes = read_file(input, transaction)?;
+        let mut unpacker = Unpacker {
             input,
             archive: self.archive,
             allow_missing: self.allow_missing_packages,
+            transaction,
             spool,
         };
-        unpacker.run(read_file(input)?, descriptions)
+        unpacker.run(bytes, descriptions)
     }
 
     fn pack(
         &self,
         descriptions: &[ImageDescription],
         environment: &Environment,
+        transaction: &mut Transaction,
         spool: &Spool,
     ) -> Result<()> {
         let major = self.llvm_version.or_else(|| Clang::caller(environment)?.major);
@@ -130,7 +140,7 @@ impl Args {
 
         let mut images = Vec::new();
         for description in descriptions {
-            let described = read_images(description, version, llvm_version);
+            let described = read_images(description, version, llvm_version, transaction);
             images.extend(described.with_context(|| description.to_string())?);
         }
 
@@ -139,7 +149,8 @@ impl Args {
         } else {
             offload_binary::concatenated(&images)
         };
-        packed.publish(self.output.as_ref().context("-o is required")?, rope::PLAIN)
+        let output = self.output.as_ref().context("-o is required")?;
+        transaction.write(&Output::new(output)?, &packed)
     }
 }
 
@@ -148,13 +159,14 @@ fn read_images<'a>(
     description: &'a ImageDescription,
     version: u32,
     llvm_version: LlvmVersion,
+    transaction: &mut Transaction,
 ) -> Result<Vec<NewImage<'a>>> {
     let files = description.get("file").context("file= is required")?;
     let kind_number = description.kind()?.map_or(0, |kind| kind.number(llvm_version));
 
     let mut images = Vec::new();
     for path in files.split_str(",").map(path_from) {
-        let bytes = read_file(path)?;
+        let bytes = read_file(path, transaction)?;
         let image_kind = image_kind(path, &bytes, version);
         let strings = description.strings().collect();
         images.push(NewImage {
@@ -178,9 +190,9 @@ fn image_kind(path: &Path, image: &[u8], version: u32) -> ImageKind {
 }
 
 /// Reads a file, or for `-` the standard input.
-fn read_file(path: &Path) -> Result<Blob> {
+fn read_file(path: &Path, transaction: &mut Transaction) -> Result<Blob> {
     if path != "-" {
-        return Blob::open(path);
+        return transaction.open(path);
     }
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes).context("cannot read the standard input")?;

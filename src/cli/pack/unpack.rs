@@ -6,27 +6,30 @@ use crate::container::PackedImage;
 use crate::format::archive::NewMember;
 use crate::format::{Magic, symbols};
 use crate::sys::blob::Blob;
-use crate::sys::rope::{self, Rope};
+use crate::sys::output::Output;
+use crate::sys::rope::Rope;
+use crate::sys::transaction::Transaction;
 use crate::sys::spool::Spool;
 use crate::sys::{path_from, report};
 use anyhow::{Context, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub struct Unpacker<'a> {
+pub struct Unpacker<'a, 's> {
     pub input: &'a Path,
     pub archive: bool,
     pub allow_missing: bool,
+    pub transaction: &'a mut Transaction<'s>,
     pub spool: &'a Spool,
 }
 
-impl Unpacker<'_> {
+impl Unpacker<'_, '_> {
     /// Writes the images that each description matches; without any description, all images.
-    pub fn run(&self, bytes: Blob, descriptions: &[ImageDescription]) -> Result<()> {
+    pub fn run(&mut self, bytes: Blob, descriptions: &[ImageDescription]) -> Result<()> {
         // A driver may pass each input of a link, and a linker script simply has no images.
         let mut trees = Vec::new();
         if Magic::of(&bytes) != Magic::Unknown {
-            trees = InputFile::new(self.input, bytes)?.trees()?;
+            trees = InputFile::new(self.input, bytes, self.transaction)?.trees()?;
         }
         let mut images = Vec::new();
         for tree in &trees {
@@ -46,7 +49,7 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    fn unpack(&self, images: &[PackedImage], description: &ImageDescription) -> Result<()> {
+    fn unpack(&mut self, images: &[PackedImage], description: &ImageDescription) -> Result<()> {
         let mut matches = Vec::new();
         for image in images {
             if description.describes(&image.header)? {
@@ -62,7 +65,7 @@ impl Unpacker<'_> {
 
         let Some(file) = file else {
             for (number, image) in matches.iter().enumerate() {
-                self.write(image, &self.file_name(image, number)?)?;
+                self.write(image, &Output::exactly_at(&self.file_name(image, number)?))?;
             }
             return Ok(());
         };
@@ -72,17 +75,17 @@ impl Unpacker<'_> {
                 "{count} images match {description}; only the last is written"
             ));
         }
-        self.write(last, file)
+        self.write(last, &Output::new(file)?)
     }
 
-    fn note_missing(&self, description: &ImageDescription, file: Option<&Path>) -> Result<()> {
+    fn note_missing(&mut self, description: &ImageDescription, file: Option<&Path>) -> Result<()> {
         if !self.allow_missing {
             report::warning(format!("no image of {} matches {description}", self.input.display()));
             return Ok(());
         }
         match file {
             Some(file) if self.archive => self.write_archive(&[], file),
-            Some(file) => Rope::default().publish(file, rope::PLAIN),
+            Some(file) => self.transaction.write(&Output::new(file)?, &Rope::default()),
             None => Ok(()),
         }
     }
@@ -99,12 +102,12 @@ impl Unpacker<'_> {
         Ok(name.into())
     }
 
-    fn write(&self, image: &PackedImage, path: &Path) -> Result<()> {
-        Rope::from(image.data.to_blob(self.spool)?).publish(path, rope::PLAIN)
+    fn write(&mut self, image: &PackedImage, output: &Output) -> Result<()> {
+        self.transaction.write(output, &image.data.to_blob(self.spool)?.into())
     }
 
     /// Each member is named after the host object that held its image.
-    fn write_archive(&self, images: &[&PackedImage], path: &Path) -> Result<()> {
+    fn write_archive(&mut self, images: &[&PackedImage], path: &Path) -> Result<()> {
         let mut contents = Vec::new();
         for image in images {
             contents.push(image.data.to_blob(self.spool)?);
@@ -120,6 +123,6 @@ impl Unpacker<'_> {
         }
 
         let archive = Rope::archive(&members, contents.iter().cloned().map(Rope::from))?;
-        archive.publish(path, rope::PLAIN)
+        self.transaction.write(&Output::new(path)?, &archive)
     }
 }
