@@ -33,7 +33,8 @@ pub const PARSERS: [(&str, FuzzTarget); 11] = [
 
 fn as_fat_binary(bytes: &[u8]) -> bool {
     if let Ok(root) = container::parse(Data::Shared(bytes.to_vec().into())) {
-        let _ = Pruner::new(vec![Arch::new("gfx90a")]).prune(&root, &Spool::in_memory());
+        let decision = Pruner::new(vec![Arch::new("gfx90a")]).decide(&root.groups());
+        let _ = container::rebuild(&root, &decision.edits, &Spool::in_memory());
     }
 
     let Ok(images) = crate::read(bytes) else { return false };

@@ -1,8 +1,8 @@
 //! `offlink prune`: writes a file again with code for fewer GPUs.
 
 use super::size;
-use crate::container::{self, Data, FoundImage};
-use crate::rewrite::prune::Pruner;
+use crate::container::{self, Data, Edits, FoundImage};
+use crate::rewrite::prune::{Coverage, Pruner};
 use crate::sys::environment::Environment;
 use crate::sys::output::Output;
 use crate::sys::report::{self, list_all};
@@ -54,46 +54,44 @@ impl Args {
         let images = root.images();
 
         let pruner = Pruner::new(self.keep.iter().map(|id| Arch::new(id.trim())).collect());
-        self.check_gpus(&pruner, &images)?;
+        let decision = pruner.decide(&root.groups());
+        self.check_gpus(&decision.coverage, &images)?;
 
-        let pruned = pruner.prune(&root, spool).with_context(|| name.to_string())?;
-        transaction.write(output, &pruned)?;
-        Ok(summary(&pruner, &images))
+        let pruned = container::rebuild(&root, &decision.edits, spool);
+        transaction.write(output, &pruned.with_context(|| name.to_string())?)?;
+        Ok(summary(&decision.edits, &images))
     }
 
-    /// Warns if the file has no code for some of the GPUs, and fails if it has none for any.
-    fn check_gpus(&self, pruner: &Pruner, images: &[FoundImage]) -> Result<()> {
+    /// Warns if the file lacks code for some of the GPUs, and fails if it has none for any.
+    fn check_gpus(&self, coverage: &[Coverage], images: &[FoundImage]) -> Result<()> {
         let name = self.file.display();
         let targets: BTreeSet<_> = images.iter().map(|image| image.label.target()).collect();
         if targets.is_empty() {
             bail!("{name} holds no device code");
         }
 
-        let missing = pruner.gpus_without_code(&targets);
-        if missing.is_empty() {
-            return Ok(());
+        let targets = list_all(&targets);
+        if coverage.iter().all(|gpu| gpu.best_path.is_none()) {
+            let gpus = list_all(coverage.iter().map(|gpu| &gpu.gpu));
+            bail!("{name} has no code for {gpus}, only for {targets}, so nothing would be left");
         }
-        let message = format!(
-            "{name} has no code for {}, only for {}",
-            list_all(&missing),
-            list_all(&targets)
-        );
-        if missing.len() == pruner.gpus().len() {
-            bail!("{message}, so nothing would be left");
+
+        for Coverage { gpu, best_path, gaps } in coverage {
+            if best_path.is_none() {
+                report::warning(format!("{name} has no code for {gpu}, only for {targets}"));
+            } else if !gaps.is_empty() {
+                let count = gaps.len();
+                report::warning(format!(
+                    "{name} has no code for {gpu} in {count} of its fat binaries"
+                ));
+            }
         }
-        report::warning(message);
         Ok(())
     }
 }
 
-fn summary(pruner: &Pruner, images: &[FoundImage]) -> String {
-    let mut removed = 0;
-    let mut removed_size = 0;
-    for image in images {
-        if !pruner.keeps(&image.label.target()) {
-            removed += 1;
-            removed_size += image.data.stored_size();
-        }
-    }
-    format!("removed {removed} of {} images, {}\n", images.len(), size(removed_size))
+fn summary(edits: &Edits, images: &[FoundImage]) -> String {
+    let removed = images.iter().filter(|image| edits.dropped.contains(&image.id));
+    let removed_size = removed.map(|image| image.data.stored_size()).sum();
+    format!("removed {} of {} images, {}\n", edits.dropped.len(), images.len(), size(removed_size))
 }

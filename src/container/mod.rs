@@ -15,7 +15,8 @@
 //!         Image                 gfx1100
 //! ```
 //!
-//! [`Node::images`] lists the leaves, and [`rebuild`] writes the file again without some of them.
+//! [`Node::images`] lists the leaves, and [`Node::groups`] says which are alternatives to each
+//! other. [`rebuild`] writes the file again without some of them.
 //! The link needs only the branches that wait to be linked, which [`HostObject`] gives it.
 //!
 //! `file.rs` recognises files, `host.rs` sections, and `fat_binary.rs` what sections hold. Nothing
@@ -24,6 +25,7 @@
 mod data;
 mod fat_binary;
 mod file;
+mod group;
 pub mod hip;
 mod host;
 mod node;
@@ -37,9 +39,10 @@ mod unlinked;
 
 pub use data::Data;
 pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
+pub use group::ImageGroup;
 pub use host::fat_binaries_size;
-pub use node::{FoundImage, ImageLabel, Node, PackedImage};
-pub use rebuild::{Edit, rebuild};
+pub use node::{FoundImage, ImageId, Node, PackedImage};
+pub use rebuild::{Edits, rebuild};
 pub use unlinked::{HostObject, Packaging, UnlinkedImage};
 
 use crate::format;

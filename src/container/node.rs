@@ -4,7 +4,8 @@ use super::Result;
 use super::data::{CompressedBundle, Data};
 use crate::format::nvidia::EntryKind;
 use crate::format::offload::{self, ImageKind, OffloadHeader};
-use crate::target::{LlvmVersion, OffloadKind, Target};
+use crate::target::loading::{Code, Form};
+use crate::target::{Arch, LlvmVersion, OffloadKind, Target};
 use bstr::{BString, ByteSlice};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -78,9 +79,14 @@ pub struct ImageLabel {
 
 pub(super) const NO_LANGUAGE: &str = "none";
 
+/// Tells an image from the others of its tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ImageId(usize);
+
 /// A leaf of the tree.
 #[derive(Clone)]
 pub struct FoundImage<'a> {
+    pub id: ImageId,
     /// The innermost archive member that holds it.
     pub member: Option<String>,
     pub label: ImageLabel,
@@ -121,12 +127,9 @@ impl<'a> Node<'a> {
         self
     }
 
-    /// The label of an image, or of Intel's wrapper around some.
-    pub(super) fn label(&self) -> Option<&ImageLabel> {
-        match &self.kind {
-            NodeKind::Image(label) | NodeKind::IntelContainer(label) => Some(label),
-            _ => None,
-        }
+    /// A tree does not change once it is parsed, so a node's address identifies it.
+    pub(super) fn id(&self) -> ImageId {
+        ImageId(std::ptr::from_ref(self).addr())
     }
 
     /// If this is an offload binary, all that it says about each of its children.
@@ -170,7 +173,11 @@ impl<'a> Node<'a> {
         Ok(images)
     }
 
-    fn collect_images(&self, outer_member: Option<&BString>, images: &mut Vec<FoundImage<'a>>) {
+    pub(super) fn collect_images(
+        &self,
+        outer_member: Option<&BString>,
+        images: &mut Vec<FoundImage<'a>>,
+    ) {
         let member = match &self.position {
             Position::Member { name } => Some(name),
             _ => outer_member,
@@ -178,6 +185,7 @@ impl<'a> Node<'a> {
 
         if let NodeKind::Image(label) = &self.kind {
             images.push(FoundImage {
+                id: self.id(),
                 member: member.map(|name| name.to_str_lossy().into()),
                 label: label.clone(),
                 data: self.data.clone(),
@@ -216,5 +224,16 @@ impl ImageLabel {
 
     pub fn target(&self) -> Target {
         Target::new(&self.triple, &self.arch)
+    }
+
+    pub fn code(&self) -> Code {
+        let arch = Arch::new(&self.arch);
+        match self.nvidia_kind {
+            None | Some(EntryKind::Cubin) => Code { arch, form: Form::Plain },
+            Some(EntryKind::Ptx) => Code { arch, form: Form::Ptx },
+            Some(EntryKind::LtoIr) => Code { arch, form: Form::LtoIr },
+            // Nothing says which GPUs an entry of a new kind serves.
+            Some(EntryKind::Unknown) => Code { arch: Arch::default(), form: Form::Plain },
+        }
     }
 }

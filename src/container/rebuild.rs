@@ -7,7 +7,7 @@
 
 use super::data::CompressedBundle;
 use super::hip::{self, BundledImage, Compression};
-use super::node::{ImageLabel, Node, NodeKind, Position};
+use super::node::{ImageId, Node, NodeKind, Position};
 use super::offload_binary::{self, NewImage};
 use super::{ContainerError, Result};
 use crate::format::archive::NewMember;
@@ -17,7 +17,7 @@ use crate::format::{elf, offload, symbols};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// The zstd levels that are tried in turn, until a bundle fits where the old one was.
 const LEVELS: [i32; 2] = [3, 19];
@@ -26,21 +26,20 @@ const IS_AN_IMAGE: &str = "this is itself an image for another GPU";
 const UNKNOWN_TO_THE_WRITER: &str =
     "only ELF files, archives, bundles and offload binaries can be pruned";
 
-/// What becomes of an image.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Edit {
-    Keep,
-    Drop,
+/// How a file should change.
+#[derive(Default)]
+pub struct Edits {
+    pub dropped: HashSet<ImageId>,
 }
 
-/// The file of which `root` is the tree, with `edit` applied to each image. Compressed bundles
-/// pass through `spool`.
-pub fn rebuild(root: &Node, edit: &dyn Fn(&ImageLabel) -> Edit, spool: &Spool) -> Result<Rope> {
-    Rebuilder { edit, spool }.file(root)
+/// The file of which `root` is the tree, with `edits` applied. Compressed bundles pass through
+/// `spool`.
+pub fn rebuild(root: &Node, edits: &Edits, spool: &Spool) -> Result<Rope> {
+    Rebuilder { edits, spool }.file(root)
 }
 
 struct Rebuilder<'r> {
-    edit: &'r dyn Fn(&ImageLabel) -> Edit,
+    edits: &'r Edits,
     spool: &'r Spool,
 }
 
@@ -55,11 +54,15 @@ enum Room {
 
 impl Rebuilder<'_> {
     fn drops(&self, node: &Node) -> bool {
-        node.label().is_some_and(|label| (self.edit)(label) == Edit::Drop)
+        match node.kind {
+            NodeKind::IntelContainer(_) => self.changes(node),
+            _ => self.edits.dropped.contains(&node.id()),
+        }
     }
 
     fn changes(&self, node: &Node) -> bool {
-        self.drops(node) || node.children.iter().any(|child| self.changes(child))
+        self.edits.dropped.contains(&node.id())
+            || node.children.iter().any(|child| self.changes(child))
     }
 
     fn blob(&self, node: &Node) -> Result<Blob> {

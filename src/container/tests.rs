@@ -1,7 +1,7 @@
 //! Builds small containers by hand, and checks what the tree says of them and makes of them.
 
 use super::hip::{self, Compression};
-use super::{ContainerError, Data, Edit, HostObject, ImageLabel, Result, parse, rebuild};
+use super::{ContainerError, Data, Edits, HostObject, Result, parse, rebuild};
 use crate::format::archive::NewMember;
 use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::format::{amdgpu, bundle};
@@ -88,8 +88,9 @@ fn listing(file: &[u8]) -> Vec<String> {
 
 fn without(arch: &str, file: &[u8]) -> Result<Vec<u8>> {
     let root = parse(Data::Borrowed(file))?;
-    let edit = |label: &ImageLabel| if label.arch == arch { Edit::Drop } else { Edit::Keep };
-    Ok(rebuild(&root, &edit, &Spool::in_memory())?.to_vec())
+    let images = root.images().into_iter().filter(|image| image.label.arch == arch);
+    let edits = Edits { dropped: images.map(|image| image.id).collect() };
+    Ok(rebuild(&root, &edits, &Spool::in_memory())?.to_vec())
 }
 
 fn mixed_archive() -> Vec<u8> {
@@ -107,6 +108,23 @@ fn images_come_in_stored_order_with_their_innermost_member() {
     let expected =
         ["a.o:gfx1100", "a.o:gfx90a", "c.o:gfx90a", "c.o:gfx942", "b.o:gfx90a", "b.o:gfx803"];
     assert_eq!(listing(&mixed_archive()), expected);
+}
+
+#[test]
+fn each_fat_binary_and_each_registration_is_a_group() {
+    let registered = offload_binaries(&["sm_86", "sm_80", "sm_80"]);
+    let file = archive(&[
+        ("a.a", mixed_archive()),
+        ("d.o", object(offload::SECTION, offload::SECTION_TYPE, elf::SHF_ALLOC, &registered)),
+    ]);
+
+    let mut groups = Vec::new();
+    for group in parse(Data::Borrowed(&file)).unwrap().groups() {
+        let archs: Vec<_> = group.images.iter().map(|image| image.label.arch.as_str()).collect();
+        groups.push(archs.join(" "));
+    }
+    let expected = ["gfx1100 gfx90a", "gfx90a gfx942", "gfx90a gfx803", "sm_86 sm_80", "sm_80"];
+    assert_eq!(groups, expected);
 }
 
 #[test]

@@ -180,7 +180,7 @@ impl HostObject {
 
 /// A finished bundle has an entry for the host too, but an empty one.
 fn is_host_code(entry: &Node) -> bool {
-    entry.label().is_none() && entry.data.size() > 0
+    matches!(entry.kind, NodeKind::Other) && entry.data.size() > 0
 }
 
 impl OldHipSection {

@@ -74,7 +74,12 @@ impl Image<'_> {
     /// The same image, decompressed by [`load`](Self::load). The result alone keeps the bytes.
     pub(crate) fn loaded(&self, spool: &Spool) -> Result<Image<'static>> {
         let FoundImage { member, label, .. } = self.0.clone();
-        Ok(Image(FoundImage { member, label, data: Data::Shared(self.load(spool)?) }))
+        Ok(Image(FoundImage {
+            id: self.0.id,
+            member,
+            label,
+            data: Data::Shared(self.load(spool)?),
+        }))
     }
 
     /// How many bytes of its file it accounts for: in a compressed bundle, its share.

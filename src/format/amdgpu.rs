@@ -17,7 +17,7 @@ use rmpv::ValueRef;
 
 pub const TRIPLE: &str = "amdgcn-amd-amdhsa";
 pub const SPIRV_TRIPLE: &str = "spirv64-amd-amdhsa";
-pub const SPIRV_ARCH: &str = "amdgcnspirv";
+pub const SPIRV_ARCH: &str = crate::target::loading::AMD_SPIRV_ARCH;
 
 const NOTE_OWNER: &[u8] = b"AMDGPU";
 const NT_AMDGPU_METADATA: elf::NoteType = elf::NoteType(32);

@@ -1,8 +1,12 @@
 //! An architecture: a processor and, for AMD, features that are on, off or left open.
 //! AMD's rules are under "Target ID" in LLVM's `AMDGPUUsage.rst`.
 
+use super::Sm;
 use std::collections::BTreeMap;
 use std::fmt;
+
+/// The features that a target ID can set.
+const FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
 /// Such as `gfx90a:xnack+` or `sm_80`. A generic one has no processor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +47,15 @@ impl Arch {
         &self.processor
     }
 
+    pub fn is_amd(&self) -> bool {
+        self.processor.starts_with("gfx")
+    }
+
+    /// `None` unless this is one of NVIDIA's.
+    pub fn sm(&self) -> Option<Sm> {
+        Sm::parse(&self.processor)
+    }
+
     /// The features as LLVM's `-mattr` spells them: `+xnack`.
     pub fn attributes(&self) -> Vec<String> {
         self.features.iter().map(|(name, sign)| format!("{sign}{name}")).collect()
@@ -77,6 +90,27 @@ impl Arch {
             code.processor = device.processor.clone();
         }
         code.merge(device).is_some()
+    }
+
+    /// The devices that this target ID describes, as far as `codes` tell them apart: one for each
+    /// setting of the features that it leaves open and that one of them sets.
+    pub(super) fn settings<'a>(&self, codes: impl Iterator<Item = &'a Self> + Clone) -> Vec<Self> {
+        let mut devices = vec![self.clone()];
+        for feature in FEATURES {
+            let matters = codes.clone().any(|code| code.features.contains_key(feature));
+            if matters && !self.features.contains_key(feature) {
+                let on = devices.iter().map(|device| device.with_feature(feature, '+'));
+                let off = devices.iter().map(|device| device.with_feature(feature, '-'));
+                devices = on.chain(off).collect();
+            }
+        }
+        devices
+    }
+
+    fn with_feature(&self, name: &str, sign: char) -> Self {
+        let mut arch = self.clone();
+        arch.features.insert(name.into(), sign);
+        arch
     }
 }
 

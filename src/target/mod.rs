@@ -1,11 +1,14 @@
 //! What code is built for: triples, architectures, languages and LLVM versions.
 
 mod arch;
+pub mod loading;
+mod sm;
 #[cfg(test)]
 mod tests;
 mod triple;
 
 pub use arch::Arch;
+pub use sm::Sm;
 pub use triple::{Family, Triple};
 
 use std::fmt;

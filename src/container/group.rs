@@ -1,0 +1,115 @@
+//! The sets of images among which a GPU chooses.
+
+use super::node::{FoundImage, Node, NodeKind, Position};
+use crate::target::Arch;
+use crate::target::loading::{self, Choice, Code};
+use bstr::BString;
+use std::collections::BTreeMap;
+
+/// Images of the same kernels for different targets: a fat binary, or what an object has in place
+/// of one until it is linked.
+pub struct ImageGroup<'a> {
+    /// There is at least one.
+    pub images: Vec<FoundImage<'a>>,
+    chooser: Chooser,
+}
+
+#[derive(Clone, Copy)]
+enum Chooser {
+    Runtime,
+    DeviceLink,
+}
+
+impl ImageGroup<'_> {
+    /// The images that `gpu` would load, by their index in [`images`](Self::images).
+    pub fn choose(&self, gpu: &Arch) -> Choice {
+        let codes = self.codes();
+        match self.chooser {
+            Chooser::Runtime => loading::choose(&codes, gpu),
+            Chooser::DeviceLink => loading::choose_for_link(&codes, gpu),
+        }
+    }
+
+    pub fn codes(&self) -> Vec<Code> {
+        self.images.iter().map(|image| image.label.code()).collect()
+    }
+}
+
+impl<'a> Node<'a> {
+    /// Every image at or below this node, each in its group.
+    pub fn groups(&self) -> Vec<ImageGroup<'a>> {
+        let mut groups = Vec::new();
+        self.collect_groups(None, &mut groups);
+        groups
+    }
+
+    fn collect_groups(&self, outer_member: Option<&BString>, groups: &mut Vec<ImageGroup<'a>>) {
+        let member = match &self.position {
+            Position::Member { name } => Some(name),
+            _ => outer_member,
+        };
+
+        let chooser = match self.kind {
+            NodeKind::Archive | NodeKind::FatBinaries | NodeKind::Bitcode => Chooser::Runtime,
+            NodeKind::Object => Chooser::DeviceLink,
+            NodeKind::OffloadBinaries => {
+                return add_groups(&[self], member, Chooser::DeviceLink, groups);
+            }
+            _ => return add_groups(&[self], member, Chooser::Runtime, groups),
+        };
+
+        // OpenMP registers an offload binary for each target, and HIP's old driver gives each
+        // target a section. Such siblings belong together.
+        let mut siblings = Vec::new();
+        for child in &self.children {
+            let is_single =
+                matches!(child.kind, NodeKind::OffloadBinary { .. } | NodeKind::Image(_));
+            if is_single && !matches!(self.kind, NodeKind::Archive) {
+                siblings.push(child);
+            } else {
+                child.collect_groups(member, groups);
+            }
+        }
+        for run in split_at_repeats(&siblings) {
+            add_groups(run, member, chooser, groups);
+        }
+    }
+}
+
+/// A program has a registration for each `-r` output in it. The next one has begun at the latest
+/// when a target comes for the second time.
+fn split_at_repeats<'n, 'a>(nodes: &'n [&'n Node<'a>]) -> Vec<&'n [&'n Node<'a>]> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    let mut seen = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        let target = node.images().first().map(|image| image.label.target());
+        if seen.contains(&target) {
+            runs.push(&nodes[start..index]);
+            start = index;
+            seen.clear();
+        }
+        seen.push(target);
+    }
+    runs.push(&nodes[start..]);
+    runs
+}
+
+/// Adds the images of `nodes`, in a group for each language, since each has its own runtime.
+fn add_groups<'a>(
+    nodes: &[&Node<'a>],
+    member: Option<&BString>,
+    chooser: Chooser,
+    groups: &mut Vec<ImageGroup<'a>>,
+) {
+    let mut images = Vec::new();
+    for node in nodes {
+        node.collect_images(member, &mut images);
+    }
+
+    let mut by_language = BTreeMap::<_, Vec<_>>::new();
+    for image in images {
+        by_language.entry(image.label.language.clone()).or_default().push(image);
+    }
+    groups.extend(by_language.into_values().map(|images| ImageGroup { images, chooser }));
+}
