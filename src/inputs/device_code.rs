@@ -6,7 +6,7 @@ use crate::format::bitcode::Bitcode;
 use crate::format::entry::OffloadEntry;
 use crate::format::symbols;
 use crate::sys::blob::Blob;
-use crate::target::{OffloadKind, Target};
+use crate::target::{OffloadKind, Target, Triple};
 use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
 use foldhash::HashSet;
@@ -85,10 +85,17 @@ impl DeviceImage {
     }
 
     fn of_old_hip(image: UnlinkedImage, host_symbols: &HashSet<&[u8]>) -> Result<Self> {
-        let target = image.label.target();
+        let mut target = image.label.target();
         let module = Bitcode::parse(&image.bytes)
             .and_then(Bitcode::device_module)
             .with_context(|| format!("the image for {target}"))?;
+
+        // Beside native targets, clang 22 labels amdgcnspirv's bitcode with their triple.
+        let own_triple = Triple::new(&module.triple);
+        if own_triple.family() != target.triple.family() {
+            target.triple = own_triple;
+        }
+
         let convention = Convention::of_old_hip(module.hip_unit_id, host_symbols);
 
         // The preprocessor may have hidden a kernel from the host, which then cannot register it.
