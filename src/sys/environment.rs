@@ -52,6 +52,10 @@ impl Environment {
         self.variable("TMPDIR").map_or(Path::new("/tmp"), Path::new)
     }
 
+    pub fn rocm_directory(&self) -> &Path {
+        self.variable("ROCM_PATH").map_or(Path::new("/opt/rocm"), Path::new)
+    }
+
     /// `HOME`, or else the user's entry in the password database.
     pub fn home_directory(&self) -> Option<PathBuf> {
         self.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir)

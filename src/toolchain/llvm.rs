@@ -115,6 +115,10 @@ impl<'a> Llvm<'a> {
                 }
             }
         }
+
+        // An older LLVM still links the objects of its own HIP driver.
+        let rocm = self.of_rocm().map(|rocm| rocm.directory);
+        found.extend(rocm.filter(|directory| !found.contains(directory)));
         found
     }
 
@@ -193,7 +197,8 @@ impl<'a> Llvm<'a> {
         }
     }
 
-    /// Where LLVM `major` is: beside such a clang on `PATH`, or where distributions put it.
+    /// Where LLVM `major` is: beside such a clang on `PATH`, where distributions put it, or in
+    /// ROCm. That comes last, since it may be a snapshot that cannot read the release's bitcode.
     fn directories_of(&self, major: u32) -> Vec<PathBuf> {
         let mut directories = Vec::new();
         for name in spellings("clang", Some(major)) {
@@ -206,7 +211,13 @@ impl<'a> Llvm<'a> {
         }
 
         directories.extend(packaged_directories(major).into_iter().filter(|bin| bin.is_dir()));
+        let rocm = self.of_rocm().filter(|rocm| rocm.major == Some(major));
+        directories.extend(rocm.map(|rocm| rocm.directory));
         directories
+    }
+
+    fn of_rocm(&self) -> Option<Clang> {
+        Clang::at(&self.environment.rocm_directory().join("llvm/bin/clang"))
     }
 }
 
