@@ -16,10 +16,11 @@ struct DeviceLink {
     needs: &'static [&'static [&'static str]],
 }
 
-const DEVICE_LINKS: [DeviceLink; 8] = [
+const DEVICE_LINKS: [DeviceLink; 9] = [
     DeviceLink { name: "CPU (OpenMP)", needs: &[&["ld", "ld.lld"]] },
     DeviceLink { name: "amdgcn", needs: &[&["ld.lld"]] },
     DeviceLink { name: "amdgcn, incremental", needs: &[&["ld.lld"], &["opt"]] },
+    DeviceLink { name: "amdgcn, HIP's old driver", needs: &[&["ld.lld"]] },
     DeviceLink { name: "nvptx from cubins (CUDA)", needs: &[&["nvlink"], &["fatbinary"]] },
     DeviceLink {
         name: "nvptx from bitcode",
@@ -79,7 +80,8 @@ impl Args {
 
     /// A heading for the LLVM in `directory`, and a row for each kind of device link.
     fn describe_llvm(&self, directory: &Path, environment: &Environment) -> String {
-        let major = Clang::in_directory(directory).major;
+        let clang = Clang::in_directory(directory);
+        let major = clang.major;
         let toolchain = Toolchain {
             llvm: Llvm::new(environment, Some(directory.into()), None, major),
             cuda: Cuda::new(environment, self.cuda_path.clone()),
@@ -92,6 +94,10 @@ impl Args {
         let mut text = format!("\nLLVM {version} in {}\n", directory.display());
         for link in &DEVICE_LINKS {
             text += &row(link.name, &verdict(link, &toolchain));
+        }
+
+        if let Some(is_old) = clang.defaults_to_old_hip_driver(environment) {
+            text += &row("its default HIP driver", if is_old { "old" } else { "new" });
         }
         text
     }

@@ -2,8 +2,10 @@
 
 use super::llvm::OLDEST_SERVED;
 use crate::format::major_version;
+use crate::sys::command::Command;
 use crate::sys::environment::Environment;
 use crate::sys::file_name;
+use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -47,6 +49,20 @@ impl Clang {
     pub fn in_directory(directory: &Path) -> Self {
         let major = resource_version(directory).or_else(|| library_version(directory));
         Self { directory: directory.into(), major }
+    }
+
+    /// ROCm's clang has another default than the release of the same version, so we ask. `None`
+    /// if there is no clang that compiles HIP.
+    pub fn defaults_to_old_hip_driver(&self, environment: &Environment) -> Option<bool> {
+        let names = ["clang".into(), format!("clang-{}", self.major?)];
+        let program = names.iter().map(|name| self.directory.join(name)).find(|path| path.exists());
+
+        let mut clang = Command::new(program?);
+        clang.args(["-###", "-c", "-fgpu-rdc", "-nogpuinc", "-nogpulib", "--offload-arch=gfx90a"]);
+        clang.args(["-x", "hip", "/dev/null"]);
+
+        let listing = clang.to_process(environment).output().ok()?;
+        listing.status.success().then(|| listing.stderr.contains_str("clang-offload-bundler"))
     }
 
     pub fn lib_dir(&self) -> PathBuf {
