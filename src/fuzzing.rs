@@ -6,6 +6,7 @@ use crate::format::bitcode::{self, Bitcode};
 use crate::format::compressed::CompressedHeader;
 use crate::format::spirv::SpirvModule;
 use crate::format::{archive, bundle, nvidia, offload, response, script, symbols};
+use crate::inputs::DeviceCode;
 use crate::rewrite::prune::Pruner;
 use crate::sys::spool::Spool;
 use crate::target::Arch;
@@ -17,7 +18,7 @@ pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// Every parser of ours, by name. A target also gives the bytes to the code above its parser, and
 /// joins the results with `&`, so that one refusal does not keep the bytes from the rest.
-pub const PARSERS: [(&str, FuzzTarget); 11] = [
+pub const PARSERS: [(&str, FuzzTarget); 12] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
     ("bundle", |bytes| bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)),
@@ -26,6 +27,7 @@ pub const PARSERS: [(&str, FuzzTarget); 11] = [
     ("nvidia", |bytes| nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("object", as_object),
+    ("old-hip", as_old_hip_object),
     ("script", |bytes| script::parse(bytes).is_ok()),
     ("response", as_response_file),
     ("line", as_command_line),
@@ -45,6 +47,15 @@ fn as_object(bytes: &[u8]) -> bool {
     let object = HostObject::parse(&bytes.to_vec().into());
     let images_are_read = object.is_ok_and(|object| object.unlinked_images().is_ok());
     images_are_read & symbols::read(bytes).is_ok() & as_fat_binary(bytes)
+}
+
+/// Also gives the bytes to the reader of joined bitcode.
+fn as_old_hip_object(bytes: &[u8]) -> bool {
+    let _ = bitcode::split_files(bytes);
+    let _ = container::fat_binaries_size(bytes);
+
+    let Ok(object) = HostObject::parse(&bytes.to_vec().into()) else { return false };
+    DeviceCode::new(object).is_ok_and(|code| !code.images.is_empty())
 }
 
 fn as_bitcode(bytes: &[u8]) -> bool {
