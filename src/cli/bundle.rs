@@ -7,14 +7,16 @@ use crate::format::{Magic, spirv};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
 use crate::sys::output::Output;
-use crate::sys::path_from;
 use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
 use crate::sys::transaction::Transaction;
+use crate::sys::{path_from, report};
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+const MAX_NAMED_KERNELS: usize = 5;
 
 /// Create a HIP bundle, merge into one, or remove from one
 ///
@@ -69,9 +71,16 @@ impl Args {
         for argument in &self.inputs {
             let input = BundleInput::parse(argument);
             let file = transaction.open(input.path)?;
-            input
-                .add_to(&mut bundle, file, spool)
-                .with_context(|| input.path.display().to_string())?;
+            let name = input.path.display();
+            let earlier = bundle.clone();
+            input.add_to(&mut bundle, file, spool).with_context(|| name.to_string())?;
+
+            for (target, kernels) in bundle.kernels_lost_since(&earlier) {
+                let kernels = report::list(kernels, MAX_NAMED_KERNELS);
+                report::warning(format!(
+                    "{name} replaces the image for {target}, and so drops {kernels}"
+                ));
+            }
         }
 
         for arch in &self.remove {

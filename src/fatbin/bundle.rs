@@ -1,6 +1,6 @@
 //! Builds a HIP fat binary.
 
-use super::{Error, Image, OrMalformed, Result, check_spirv};
+use super::{Error, Format, Image, OrMalformed, Result, check_spirv, kernels};
 use crate::container::hip::{self, Compression};
 use crate::container::{self, Data};
 use crate::format::{Magic, amdgpu, bundle, elf, identify};
@@ -8,6 +8,7 @@ use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
 use crate::target::{Arch, Target};
+use std::collections::HashSet;
 
 /// A HIP fat binary: one image per target. Adding an image for a target that has one replaces it.
 ///
@@ -38,6 +39,9 @@ impl Bundle {
 
     /// Adds every device image of another bundle, compressed or not. After an error nothing
     /// has been added.
+    ///
+    /// A library's `.hip_fatbin` section has a bundle for each source file. Those cannot become
+    /// one, so several images for one target are [`Error::Unsupported`].
     pub fn merge(&mut self, other: &[u8]) -> Result<&mut Self> {
         self.merge_data(Data::Borrowed(other), &Spool::in_memory())
     }
@@ -97,11 +101,38 @@ impl Bundle {
 
         let root = container::parse(other).map_err(Error::from_container)?;
         let mut merged = self.clone();
+        let mut ids = HashSet::new();
         for image in root.images().into_iter().map(Image) {
+            if !ids.insert(bundle::id(&image.target())) {
+                return Err(Error::Unsupported(format!(
+                    "it has several images for {}, and a bundle can hold only one; \
+                     `offlink prune` removes targets from such a file",
+                    image.target()
+                )));
+            }
             merged.add(image.target(), image.load(spool)?);
         }
         *self = merged;
         Ok(self)
+    }
+
+    /// For each image of `earlier` that has been replaced, the kernels that went with it.
+    pub(crate) fn kernels_lost_since(&self, earlier: &Self) -> Vec<(Target, Vec<String>)> {
+        // A replaced image keeps its position.
+        let mut losses = Vec::new();
+        for ((target, old), (_, new)) in earlier.images.iter().zip(&self.images) {
+            if old.as_ptr() == new.as_ptr() {
+                continue;
+            }
+
+            let kept: HashSet<_> = kernel_names(new).into_iter().collect();
+            let mut lost = kernel_names(old);
+            lost.retain(|name| !kept.contains(name));
+            if !lost.is_empty() {
+                losses.push((target.clone(), lost));
+            }
+        }
+        losses
     }
 
     pub(crate) fn compress_as(&mut self, compression: Compression) -> &mut Self {
@@ -132,6 +163,12 @@ impl std::fmt::Debug for Bundle {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_list().entries(self.images.iter().map(|(target, _)| bundle::id(target))).finish()
     }
+}
+
+/// A bundle takes an image without looking at its kernels, so one that cannot be read has none.
+fn kernel_names(image: &[u8]) -> Vec<String> {
+    let kernels = kernels::list(image, Format::of(image)).unwrap_or_default();
+    kernels.into_iter().map(|kernel| kernel.name).collect()
 }
 
 /// Whether the target ID `given` stands for `own`, as `gfx90a` does for `gfx90a:xnack+`.
