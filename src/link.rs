@@ -76,10 +76,15 @@ pub fn link(
         return link_host_only(invocation, host, environment, trace);
     }
 
+    let mut backup = None;
+    if let Some(host) = host.as_ref().filter(|_| inputs.include_output() && !options.dry_run) {
+        backup = Some(host.back_up_output()?);
+    }
+
     let result = link_offload(invocation, &inputs, host.as_ref(), environment, scheduler, trace);
     if result.is_err() {
         if let Some(host) = &host {
-            host.remove_output();
+            host.undo_output(backup)?;
         }
         // An input that changed under us explains any other failure.
         inputs.check_unchanged()?;

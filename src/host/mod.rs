@@ -16,13 +16,14 @@ use crate::args::{CommandLine, Invocation, Role, Syntax};
 use crate::inputs::{Inputs, Object};
 use crate::package::Package;
 use crate::register::NAME_MARK;
-use crate::sys::blob::FileIdentity;
+use crate::sys::blob::{Blob, FileIdentity};
 use crate::sys::command::{Command, ResponseStyle};
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
+use crate::sys::output::{Output, StagedOutput};
 use crate::sys::runner::Runner;
 use crate::sys::scratch::Scratch;
-use crate::sys::{file_name, joined};
+use crate::sys::{file_name, joined, signals};
 use crate::target::Triple;
 use crate::toolchain::{Flavor, Linker};
 use anyhow::{Context, Result, bail};
@@ -143,6 +144,23 @@ impl<'a> HostLink<'a> {
         if self.has_written_output() {
             let _ = std::fs::remove_file(self.line.output());
         }
+    }
+
+    /// Copies an output that is also an input, since its code may exist nowhere else.
+    pub fn back_up_output(&self) -> Result<StagedOutput> {
+        signals::watch()?;
+        let path = self.line.output();
+        Output::new(path)?.stage(&Blob::open(path)?.into())
+    }
+
+    /// After a failure, puts the `backup` in the output's place, or else removes the output.
+    pub fn undo_output(&self, backup: Option<StagedOutput>) -> Result<()> {
+        match backup {
+            Some(_) if FileIdentity::of(self.line.output()) == self.old_output => {}
+            Some(backup) => backup.commit()?,
+            None => self.remove_output(),
+        }
+        Ok(())
     }
 
     /// Fails if the output lacks a symbol that a CPU device's image borrows from it.
