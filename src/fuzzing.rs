@@ -2,7 +2,7 @@
 
 use crate::args::{Invocation, Role};
 use crate::container::{self, Data, HostObject};
-use crate::format::bitcode::{self, Bitcode};
+use crate::format::bitcode::{self, Bitcode, Outline, References, Slice};
 use crate::format::compressed::CompressedHeader;
 use crate::format::spirv::SpirvModule;
 use crate::format::{archive, bundle, nvidia, offload, response, script, symbols};
@@ -60,7 +60,14 @@ fn as_old_hip_object(bytes: &[u8]) -> bool {
 
 fn as_bitcode(bytes: &[u8]) -> bool {
     let module_is_read = Bitcode::parse(bytes).and_then(Bitcode::device_module).is_ok();
-    module_is_read & bitcode::without_lto_flags(bytes).is_ok() & as_object(bytes)
+    module_is_read & bitcode::without_lto_flags(bytes).is_ok() & as_pieces(bytes) & as_object(bytes)
+}
+
+fn as_pieces(bytes: &[u8]) -> bool {
+    let Ok(outline) = Outline::parse(bytes) else { return false };
+    let references_are_read = References::parse(bytes, &outline).is_ok();
+    let declarations = Slice { outline: outline.into(), forms: Default::default() }.write(bytes);
+    references_are_read & Outline::parse(&declarations).is_ok()
 }
 
 /// Any bytes are a response file, so this asks whether its arguments survive being written again.

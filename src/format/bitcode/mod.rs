@@ -1,4 +1,4 @@
-//! The little that a linker needs from LLVM bitcode. Function bodies are never read.
+//! The little that a linker needs from LLVM bitcode. Only `references` reads function bodies.
 //!
 //! ```text
 //! "BC" C0 DE
@@ -10,11 +10,24 @@
 //!
 //! The numbers of blocks and records are those of LLVM's `LLVMBitCodes.h`.
 
+mod constants;
+mod global;
+mod instructions;
+mod metadata;
 mod offload_data;
+mod outline;
+mod references;
+mod slice;
 mod stream;
 mod symbol_table;
+mod types;
+mod writer;
 
+pub use global::{Global, GlobalKind, Linkage, Visibility};
 pub use offload_data::OffloadData;
+pub use outline::Outline;
+pub use references::{Definition, Reference, References};
+pub use slice::{Form, Slice};
 
 use super::symbol::Symbol;
 use super::{Cursor, Result, c_string, major_version, malformed, skip_padding, slice};
@@ -26,34 +39,67 @@ pub const MAGIC: &[u8] = b"BC\xC0\xDE";
 /// The IDs of blocks.
 mod block {
     pub const MODULE: u64 = 8;
+    pub const ATTRIBUTE_LISTS: u64 = 9;
     pub const ATTRIBUTE_GROUPS: u64 = 10;
     pub const CONSTANTS: u64 = 11;
+    pub const FUNCTION: u64 = 12;
     pub const IDENTIFICATION: u64 = 13;
+    pub const FUNCTION_OFFSETS: u64 = 14;
     pub const METADATA: u64 = 15;
+    pub const TYPES: u64 = 17;
     pub const THIN_SUMMARY: u64 = 20;
     pub const STRING_TABLE: u64 = 23;
+    pub const FULL_SUMMARY: u64 = 24;
     pub const SYMBOL_TABLE: u64 = 25;
 }
 
 /// The codes of a module's records.
 mod module_code {
+    pub const VERSION: u64 = 1;
     pub const TRIPLE: u64 = 2;
+    pub const ASSEMBLY: u64 = 4;
     pub const SECTION_NAME: u64 = 5;
     pub const VARIABLE: u64 = 7;
     pub const FUNCTION: u64 = 8;
+    pub const FUNCTION_OFFSETS_POSITION: u64 = 13;
     pub const ALIAS: u64 = 14;
     pub const IFUNC: u64 = 15;
+    pub const HASH: u64 = 17;
 }
 
 /// The positions of the fields in a global's record.
 mod field {
     pub const NAME_OFFSET: usize = 0;
     pub const NAME_SIZE: usize = 1;
+    pub const TYPE: usize = 2;
+    pub const LINKAGE: usize = 5;
+
     pub const FUNCTION_CALLING_CONVENTION: usize = 3;
     pub const FUNCTION_IS_DECLARATION: usize = 4;
+    pub const FUNCTION_ATTRIBUTES: usize = 6;
+    pub const FUNCTION_VISIBILITY: usize = 9;
+    pub const FUNCTION_UNNAMED_ADDRESS: usize = 11;
+    pub const FUNCTION_PROLOGUE: usize = 12;
+    pub const FUNCTION_COMDAT: usize = 14;
+    pub const FUNCTION_PREFIX: usize = 15;
+    pub const FUNCTION_PERSONALITY: usize = 16;
+    pub const FUNCTION_ADDRESS_SPACE: usize = 18;
+
+    /// Bit 0 says that it is constant, and the bits from 2 are the address space.
+    pub const VARIABLE_FLAGS: usize = 3;
     pub const VARIABLE_INITIALIZER: usize = 4;
+    pub const VARIABLE_ALIGNMENT: usize = 6;
     pub const VARIABLE_SECTION: usize = 7;
+    pub const VARIABLE_VISIBILITY: usize = 8;
+    pub const VARIABLE_UNNAMED_ADDRESS: usize = 10;
     pub const VARIABLE_IS_EXTERNALLY_INITIALIZED: usize = 11;
+    pub const VARIABLE_COMDAT: usize = 13;
+    pub const VARIABLE_IS_DSO_LOCAL: usize = 15;
+
+    pub const ALIAS_ADDRESS_SPACE: usize = 3;
+    pub const ALIAS_TARGET: usize = 4;
+    pub const ALIAS_VISIBILITY: usize = 6;
+    pub const ALIAS_UNNAMED_ADDRESS: usize = 9;
 }
 
 /// The code of the record that a metadata block starts with.

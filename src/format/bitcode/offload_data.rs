@@ -3,20 +3,12 @@
 //! Both are variables in certain sections. A variable's record names its initializer by a value
 //! ID: the globals are numbered in the order of their records, and then the constants.
 
+use super::constants::constant_code;
 use super::stream::{Block, BlockInfo, BlockItem, Record};
 use super::{block, field, global_name, module_code};
 use crate::format::entry::{EntryTable, OffloadEntry};
 use crate::format::{Result, malformed};
 use std::collections::HashMap;
-
-/// The codes of the records in a block of constants.
-mod constant_code {
-    pub const SET_TYPE: u64 = 1;
-    pub const INTEGER: u64 = 4;
-    pub const AGGREGATE: u64 = 7;
-    pub const STRING: u64 = 8;
-    pub const C_STRING: u64 = 9;
-}
 
 /// What host bitcode holds for a device link.
 #[derive(Default)]

@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 /// The IDs that an item starts with.
-mod item {
+pub mod item {
     pub const END_BLOCK: u64 = 0;
     pub const ENTER_BLOCK: u64 = 1;
     pub const DEFINE_ABBREVIATION: u64 = 2;
@@ -41,6 +41,7 @@ const BLOCK_INFO: u64 = 0;
 const SET_BLOCK_ID: u64 = 1;
 /// The ID that we give to the outermost level, which is no block in the stream.
 const TOP_LEVEL: u64 = u64::MAX;
+pub const TOP_LEVEL_ID_WIDTH: u32 = 2;
 const BLOCK_HEADER_BITS: usize = 64;
 const MAX_OPERANDS: u64 = 256;
 const MAX_SHARED_ABBREVIATIONS: usize = 256;
@@ -126,22 +127,39 @@ pub enum BlockItem<'a> {
     Record(Record<'a>),
 }
 
+#[derive(Clone)]
 pub struct Block<'a> {
     pub id: u64,
     bits: BitReader<'a>,
     /// How many bits the ID of each item has.
-    id_width: u32,
+    pub id_width: u32,
     abbreviations: Vec<Abbreviation>,
 }
 
 impl<'a> Block<'a> {
     /// The outermost level of a stream, without its magic.
     pub fn top(data: &'a [u8]) -> Self {
-        Self { id: TOP_LEVEL, bits: BitReader::new(data), id_width: 2, abbreviations: Vec::new() }
+        let bits = BitReader::new(data);
+        Self { id: TOP_LEVEL, bits, id_width: TOP_LEVEL_ID_WIDTH, abbreviations: Vec::new() }
+    }
+
+    /// All that follows the block's header. It starts and ends on a 32-bit boundary.
+    pub fn contents(&self) -> &'a [u8] {
+        self.bits.data
     }
 
     /// The next record or inner block. An inner block that is dropped costs nothing.
     pub fn next(&mut self, info: &mut BlockInfo) -> Result<Option<BlockItem<'a>>> {
+        loop {
+            match self.next_with_block_info(info)? {
+                Some(BlockItem::Block(block)) if block.id == BLOCK_INFO => {}
+                item => return Ok(item),
+            }
+        }
+    }
+
+    /// As [`Self::next`], for a caller that copies the stream and so needs its block info too.
+    pub fn next_with_block_info(&mut self, info: &mut BlockInfo) -> Result<Option<BlockItem<'a>>> {
         loop {
             // The top level has no end marker, and may be followed by padding.
             if self.id == TOP_LEVEL && self.bits.remaining() < BLOCK_HEADER_BITS {
@@ -152,10 +170,10 @@ impl<'a> Block<'a> {
                 item::END_BLOCK => return Ok(None),
                 item::ENTER_BLOCK => {
                     let block = self.enter(info)?;
-                    if block.id != BLOCK_INFO {
-                        return Ok(Some(BlockItem::Block(block)));
+                    if block.id == BLOCK_INFO {
+                        block.clone().read_block_info(info)?;
                     }
-                    block.read_block_info(info)?;
+                    return Ok(Some(BlockItem::Block(block)));
                 }
                 item::DEFINE_ABBREVIATION => self.abbreviations.push(self.bits.abbreviation()?),
                 id => return Ok(Some(BlockItem::Record(self.record(id)?))),
@@ -228,6 +246,7 @@ impl<'a> Block<'a> {
 }
 
 /// Reads bits from the lowest of each byte to the highest.
+#[derive(Clone)]
 struct BitReader<'a> {
     data: &'a [u8],
     position: usize,
