@@ -85,13 +85,18 @@ impl<'p> Execution<'p> {
     }
 
     fn outcomes_of(&self, goal: GoalId) -> impl Iterator<Item = &Outcome> {
-        self.plan[goal].actions.clone().filter_map(|action| self.outcome(action))
+        self.outcomes_in(&self.plan[goal].actions)
+    }
+
+    fn outcomes_in(&self, actions: &Range<ActionId>) -> impl Iterator<Item = &Outcome> {
+        actions.clone().filter_map(|action| self.outcome(action))
     }
 
     /// The bytes of an input image or of an output that has been made.
     pub fn contents(&self, artifact: ArtifactId) -> Option<Blob> {
         match &self.plan[artifact] {
             Artifact::Bytes { bytes, .. } => Some(bytes.clone()),
+            Artifact::Slice { bytes, slice, .. } => Some(slice.write(bytes).into()),
             Artifact::Output { action, .. } => match &self.outcome(*action)?.status {
                 Status::Done { output, .. } => Some(output.clone()),
                 Status::Failed(_) | Status::NotRun => None,
@@ -111,7 +116,7 @@ impl<'p> Execution<'p> {
     }
 
     /// Why the first of `goal`'s actions that failed did so.
-    pub(super) fn error_of(&self, goal: GoalId) -> Option<&anyhow::Error> {
+    pub fn error_of(&self, goal: GoalId) -> Option<&anyhow::Error> {
         self.outcomes_of(goal).find_map(|outcome| match &outcome.status {
             Status::Failed(error) => Some(error),
             Status::Done { .. } | Status::NotRun => None,
@@ -129,21 +134,31 @@ impl<'p> Execution<'p> {
 
     /// If an action failed, the status that the link should exit with: that of the first tool.
     pub fn failure_status(&self) -> Option<u8> {
-        let error = self.plan.goals().find_map(|(goal, _)| self.error_of(goal))?;
+        self.plan.goals().find_map(|(goal, _)| self.failure_status_of(goal))
+    }
+
+    pub fn failure_status_of(&self, goal: GoalId) -> Option<u8> {
+        let error = self.error_of(goal)?;
         Some(error.downcast_ref::<ToolFailure>().map_or(1, |failure| failure.status))
     }
 
     /// A goal is a hit only if each of its tools is.
     pub fn cache_use(&self, goal: GoalId) -> CacheUse {
+        self.cache_use_in(&self.plan[goal].actions)
+    }
+
+    /// The same for any `actions` of which the last needs all the others.
+    pub fn cache_use_in(&self, actions: &Range<ActionId>) -> CacheUse {
         if !self.uses_cache {
             return CacheUse::Off;
         }
-        if self.plan[goal].actions.is_empty() {
+        let Some(last) = self.plan.actions()[actions.clone()].last() else {
             return CacheUse::Unusable("there is nothing to link".into());
-        }
+        };
 
-        let mut is_hit = self.result(goal).is_some();
-        for cache_use in self.outcomes_of(goal).filter_map(|outcome| outcome.cache_use.as_ref()) {
+        let mut is_hit = self.contents(last.output).is_some();
+        for cache_use in self.outcomes_in(actions).filter_map(|outcome| outcome.cache_use.as_ref())
+        {
             match cache_use {
                 CacheUse::Unusable(_) => return cache_use.clone(),
                 CacheUse::Hit => {}
@@ -170,6 +185,7 @@ impl<'p> Execution<'p> {
     }
 
     /// Gives each goal a row in `trace`, from the start of its first action to the end of its last.
+    /// Each piece gets a row too, with a span for each of its actions.
     pub fn add_to_trace(&self, trace: &Trace) {
         for (id, goal) in self.plan.goals() {
             let times: Vec<_> = self.outcomes_of(id).filter_map(|done| done.time.clone()).collect();
@@ -177,6 +193,13 @@ impl<'p> Execution<'p> {
                 && let Some(end) = times.iter().map(|time| time.end).max()
             {
                 trace.add_parallel(id.0, format!("link {}", goal.label), start..end);
+            }
+        }
+
+        let first_row = self.plan.goals().count();
+        for (index, piece) in self.plan.pieces().iter().enumerate() {
+            for time in self.outcomes_in(&piece.actions).filter_map(|done| done.time.clone()) {
+                trace.add_parallel(first_row + index, piece.label.clone(), time);
             }
         }
     }

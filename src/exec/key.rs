@@ -124,6 +124,7 @@ pub fn add_command(
                 key.bytes(extension(&plan[*artifact]));
             }
             Arg::Output => key.field("output", b""),
+            Arg::OutputAfter(option) => key.field("output", option.as_bytes()),
             Arg::SearchDir { .. } | Arg::Threads | Arg::ThinLtoCache => {}
         }
     }
@@ -134,7 +135,7 @@ pub fn add_command(
 fn add_contents(key: &mut KeyBuilder, execution: &Execution, artifact: ArtifactId) -> Result<bool> {
     match &execution.plan[artifact] {
         Artifact::File(path) => key.field("file", &Blob::open(path)?),
-        Artifact::Bytes { .. } | Artifact::Output { .. } => {
+        Artifact::Bytes { .. } | Artifact::Slice { .. } | Artifact::Output { .. } => {
             let Some(contents) = execution.contents(artifact) else { return Ok(false) };
             key.field("file", &contents);
         }

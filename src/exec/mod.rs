@@ -19,7 +19,7 @@ pub use memory::Memory;
 pub use messages::diagnostics;
 
 use crate::cache::{Cache, Key};
-use crate::format::bitcode;
+use crate::format::{bitcode, localize};
 use crate::graph::{Action, ActionId, ArtifactId, Builtin, GoalId, Plan, Reads, ToolRun, Work};
 use crate::sys::blob::Blob;
 use crate::sys::command::{Command, ToolFailure};
@@ -48,7 +48,7 @@ impl Executor<'_> {
     /// Runs every action whose inputs could be made.
     pub fn run<'p>(&self, plan: &'p Plan, progress: &Progress) -> Execution<'p> {
         let execution = Execution::new(plan, self.cache.is_some() && !self.runner.dry_run);
-        let tasks = tasks::for_plan(plan, self.threads_per_goal(plan));
+        let tasks = tasks::for_plan(plan, self.threads_per_goal(plan), !self.launcher.is_empty());
 
         if self.runner.dry_run {
             for (action, task) in tasks.iter().enumerate() {
@@ -134,7 +134,7 @@ impl Executor<'_> {
         let plan = execution.plan;
         let action = &plan.actions()[id];
         let goal = plan.goal_of(id);
-        progress.start(goal.0);
+        progress.start(goal.0, plan.pieces_of(goal).len());
 
         let started = Instant::now();
         let mut outcome = match &action.work {
@@ -145,6 +145,14 @@ impl Executor<'_> {
         outcome.time = Some(started..Instant::now());
         execution.record(id, outcome);
 
+        if let Some(piece) = plan.piece_of(id) {
+            if !self.runner.scratch.is_kept() {
+                staging::remove_slices(plan, action, self.runner.scratch);
+            }
+            if id + 1 == piece.actions.end {
+                progress.finish_piece(goal.0);
+            }
+        }
         if action.output == plan[goal].result {
             progress.finish(goal.0, execution.progress_state(goal));
         }
@@ -286,6 +294,9 @@ fn apply_builtin(execution: &Execution, edit: Builtin, input: ArtifactId) -> Out
     let Some(bytes) = execution.contents(input) else { return Outcome::not_run(None) };
     let edited = match edit {
         Builtin::ClearLtoFlags => bitcode::without_lto_flags(&bytes),
+        // A dry run's tools write nothing.
+        Builtin::LocalizeHiddenFunctions if bytes.is_empty() => Ok(Vec::new()),
+        Builtin::LocalizeHiddenFunctions => localize::hidden_functions(&bytes),
     };
 
     let origins = execution.plan.origins(input);

@@ -23,6 +23,7 @@ pub fn command(
                 args.push(joined(prefix, path(plan, *artifact, scratch)));
             }
             Arg::Output => args.push(output.clone().into()),
+            Arg::OutputAfter(option) => args.push(joined(option, &output)),
             Arg::SearchDir { prefix, directory } => args.push(joined(prefix, directory)),
             Arg::Threads => {
                 if let Some(threads) = threads {
@@ -49,6 +50,7 @@ pub fn path(plan: &Plan, artifact: ArtifactId, scratch: &Scratch) -> PathBuf {
     match &plan[artifact] {
         Artifact::File(path) => path.clone(),
         Artifact::Bytes { name, .. }
+        | Artifact::Slice { name, .. }
         | Artifact::Archive { name, .. }
         | Artifact::Output { name, .. } => scratch.file(name),
     }

@@ -4,7 +4,7 @@ use super::execution::{Execution, Status};
 use super::render;
 use crate::format::archive::NewMember;
 use crate::format::symbols;
-use crate::graph::{Action, Artifact, ArtifactId};
+use crate::graph::{Action, Artifact, ArtifactId, Plan};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::sys::scratch::Scratch;
@@ -29,11 +29,22 @@ pub fn write_inputs(execution: &Execution, action: &Action, scratch: &Scratch) -
     Ok(())
 }
 
+/// Removes what was written for an action of a piece, which no other action reads. The slices of
+/// all pieces together may be many times the size of the inputs.
+pub fn remove_slices(plan: &Plan, action: &Action, scratch: &Scratch) {
+    for input in action.inputs() {
+        if let Artifact::Slice { .. } | Artifact::Archive { .. } = plan[input] {
+            let _ = std::fs::remove_file(render::path(plan, input, scratch));
+        }
+    }
+}
+
 /// `None` if the artifact is a file already.
 fn contents_to_write(execution: &Execution, artifact: ArtifactId) -> Result<Option<Rope>> {
     Ok(match &execution.plan[artifact] {
         Artifact::File(_) => None,
         Artifact::Bytes { bytes, .. } => Some(bytes.clone().into()),
+        Artifact::Slice { .. } => execution.contents(artifact).map(Rope::from),
         Artifact::Archive { members, has_index, .. } => {
             Some(archive(execution, members, *has_index)?)
         }

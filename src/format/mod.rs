@@ -16,6 +16,7 @@ pub mod identify;
 pub mod intel;
 pub mod kpack;
 pub mod linked_entries;
+pub mod localize;
 mod message_pack;
 pub mod nvidia;
 pub mod object_code;

@@ -20,6 +20,8 @@ pub enum Work {
 pub enum Builtin {
     /// Removes the module flags that would keep bitcode out of ThinLTO.
     ClearLtoFlags,
+    /// Makes an object's hidden functions local.
+    LocalizeHiddenFunctions,
 }
 
 /// A tool and its arguments.
@@ -43,6 +45,8 @@ pub enum Arg {
     Input { prefix: OsString, artifact: ArtifactId },
     /// The path of the action's output.
     Output,
+    /// This option, then the path of the action's output.
+    OutputAfter(&'static str),
     /// `prefix`, then a directory that the tool searches. The key leaves it out, so what the tool
     /// finds there must be in the action's [`Reads`].
     SearchDir { prefix: &'static str, directory: PathBuf },

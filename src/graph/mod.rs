@@ -10,6 +10,7 @@ mod action;
 
 pub use action::{Action, Arg, Builtin, Reads, ToolRun, Work};
 
+use crate::format::bitcode::Slice;
 use crate::sys::blob::Blob;
 use std::ops::{Index, Range};
 use std::path::PathBuf;
@@ -28,6 +29,8 @@ pub struct GoalId(pub usize);
 pub enum Artifact {
     /// Bytes that we hold, such as an input's image. Diagnostics call them `origin`.
     Bytes { name: String, bytes: Blob, origin: String },
+    /// A part of the bitcode `bytes`. A link may have thousands, so each is made when it is needed.
+    Slice { name: String, bytes: Blob, origin: String, slice: Slice },
     /// One of the user's files, read where it is.
     File(PathBuf),
     /// An archive of other artifacts. One that is linked whole needs no symbol index.
@@ -44,6 +47,14 @@ pub struct Goal {
     pub actions: Range<ActionId>,
 }
 
+/// The actions that compile one piece of a goal. Each reads the output of the one before.
+pub struct Piece {
+    pub label: String,
+    pub actions: Range<ActionId>,
+    /// A measure of its time and memory.
+    pub instruction_count: u64,
+}
+
 /// One of the user's inputs that went into an artifact.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
@@ -56,6 +67,7 @@ pub struct Plan {
     artifacts: Vec<Artifact>,
     actions: Vec<Action>,
     goals: Vec<Goal>,
+    pieces: Vec<Piece>,
 }
 
 impl Plan {
@@ -95,6 +107,27 @@ impl Plan {
         GoalId(self.goals.len() - 1)
     }
 
+    /// The piece belongs to the next goal that is added.
+    pub fn add_piece(&mut self, piece: Piece) {
+        self.pieces.push(piece);
+    }
+
+    pub fn pieces(&self) -> &[Piece] {
+        &self.pieces
+    }
+
+    pub fn pieces_of(&self, goal: GoalId) -> &[Piece] {
+        let count_before =
+            |action| self.pieces.partition_point(|piece| piece.actions.start < action);
+        let actions = &self[goal].actions;
+        &self.pieces[count_before(actions.start)..count_before(actions.end)]
+    }
+
+    pub fn piece_of(&self, action: ActionId) -> Option<&Piece> {
+        let index = self.pieces.partition_point(|piece| piece.actions.end <= action);
+        self.pieces.get(index).filter(|piece| piece.actions.contains(&action))
+    }
+
     pub fn actions(&self) -> &[Action] {
         &self.actions
     }
@@ -115,7 +148,7 @@ impl Plan {
             match &self[input] {
                 Artifact::Output { action, .. } => dependencies.push(*action),
                 Artifact::Archive { members, .. } => pending.extend(members),
-                Artifact::Bytes { .. } | Artifact::File(_) => {}
+                Artifact::Bytes { .. } | Artifact::Slice { .. } | Artifact::File(_) => {}
             }
         }
 
@@ -128,7 +161,9 @@ impl Plan {
     /// may take nothing from them.
     pub fn origins(&self, artifact: ArtifactId) -> Vec<Origin<'_>> {
         let parts = match &self[artifact] {
-            Artifact::Bytes { bytes, origin, .. } => return vec![Origin { name: origin, bytes }],
+            Artifact::Bytes { bytes, origin, .. } | Artifact::Slice { bytes, origin, .. } => {
+                return vec![Origin { name: origin, bytes }];
+            }
             Artifact::File(_) | Artifact::Archive { has_index: true, .. } => return Vec::new(),
             Artifact::Archive { members, .. } => members.clone(),
             Artifact::Output { action, .. } => self.actions[*action].inputs(),
@@ -157,9 +192,10 @@ impl Artifact {
     /// The end of its file's name in the scratch directory, unless it is the user's own file.
     pub fn name(&self) -> Option<&str> {
         match self {
-            Self::Bytes { name, .. } | Self::Archive { name, .. } | Self::Output { name, .. } => {
-                Some(name)
-            }
+            Self::Bytes { name, .. }
+            | Self::Slice { name, .. }
+            | Self::Archive { name, .. }
+            | Self::Output { name, .. } => Some(name),
             Self::File(_) => None,
         }
     }

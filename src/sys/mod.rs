@@ -6,6 +6,7 @@ mod descendants;
 pub mod diagnostic;
 pub mod environment;
 pub mod escape;
+mod memory;
 pub mod output;
 pub mod progress;
 pub mod report;

@@ -76,12 +76,22 @@ impl Progress {
     }
 
     /// Starts the clock of a line, unless it runs already.
-    pub fn start(&self, index: usize) {
+    pub fn start(&self, index: usize, piece_count: usize) {
         let Some(line) = self.lines.get(index) else { return };
         line.started.call_once(|| {
             line.bar.reset_elapsed();
-            line.bar.set_style(style("linking {elapsed}"));
+            line.bar.set_length(piece_count as u64);
+            line.bar.set_style(match piece_count {
+                0 => style("linking {elapsed}"),
+                _ => style("linking {elapsed}, {pos} of {len} pieces done"),
+            });
         });
+    }
+
+    pub fn finish_piece(&self, index: usize) {
+        if let Some(line) = self.lines.get(index) {
+            line.bar.inc(1);
+        }
     }
 
     pub fn finish(&self, index: usize, ending: Ending) {

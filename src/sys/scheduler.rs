@@ -1,6 +1,7 @@
 //! Decides how many tasks run at once, and how many threads each may use.
 
 use super::environment::Environment;
+use super::memory;
 use jobserver::{Acquired, Client};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -23,6 +24,8 @@ pub struct Scheduler {
     task_limit: usize,
     /// The most threads of all tasks together.
     threads: usize,
+    /// The bytes that all tasks together may take. It is looked up when a task first says it needs any.
+    memory: OnceLock<u64>,
     jobserver: Option<Client>,
     pool: OnceLock<Option<ThreadPool>>,
 }
@@ -34,6 +37,8 @@ pub struct Task {
     pub priority: u64,
     /// The threads that it could use. It may be granted fewer.
     pub threads: usize,
+    /// The bytes of this machine's memory that it is expected to take; 0 if that is not known.
+    pub memory: u64,
     /// It runs on this machine even when other tasks go to a cluster.
     pub is_local: bool,
 }
@@ -51,12 +56,18 @@ impl Scheduler {
         let threads = thread_budget(&make_flags.to_string_lossy(), cores());
 
         let task_limit = if jobserver.is_some() { usize::MAX } else { threads };
-        Self { task_limit, threads, jobserver, pool: OnceLock::new() }
+        Self { task_limit, jobserver, ..Self::fixed(threads) }
     }
 
     /// Uses `threads` threads, and no jobserver.
     pub fn fixed(threads: usize) -> Self {
-        Self { task_limit: threads, threads, jobserver: None, pool: OnceLock::new() }
+        Self {
+            task_limit: threads,
+            threads,
+            memory: OnceLock::new(),
+            jobserver: None,
+            pool: OnceLock::new(),
+        }
     }
 
     /// Runs `task_limit` tasks at once, whatever the machine and the jobserver say.
@@ -76,8 +87,21 @@ impl Scheduler {
         items: &'a [T],
         work: impl Fn(&'a T) -> U + Sync,
     ) -> Vec<U> {
-        let is_worthwhile = self.threads > 1 && items.len() >= MIN_PARALLEL_ITEMS;
-        if is_worthwhile && let Some(pool) = self.pool() {
+        if items.len() < MIN_PARALLEL_ITEMS {
+            return items.iter().map(work).collect();
+        }
+        self.map_large(items, work)
+    }
+
+    /// The same for items that are each worth a thread.
+    pub fn map_large<'a, T: Sync, U: Send>(
+        &self,
+        items: &'a [T],
+        work: impl Fn(&'a T) -> U + Sync,
+    ) -> Vec<U> {
+        if self.threads > 1
+            && let Some(pool) = self.pool()
+        {
             return pool.install(|| items.par_iter().map(&work).collect());
         }
         items.iter().map(work).collect()
@@ -135,6 +159,15 @@ impl Scheduler {
         let index = queue.first_ready(|task| has_free_core || !task.is_local)?;
         let task = &queue.tasks[index];
 
+        // A task that is too large for the machine runs alone. No smaller one goes ahead of a task
+        // that waits for memory, or the longest would start last.
+        let is_beside_another = task.memory > 0 && load.memory > 0;
+        if is_beside_another
+            && load.memory + task.memory > *self.memory.get_or_init(memory::available)
+        {
+            return None;
+        }
+
         let threads = self.reserve_threads(load, task.threads);
         if threads == 0 {
             return None;
@@ -169,6 +202,7 @@ struct Load {
     tasks: usize,
     local_tasks: usize,
     threads: usize,
+    memory: u64,
     /// One for each thread but the first, which every process may run without a token.
     tokens: Vec<Acquired>,
 }
@@ -178,12 +212,14 @@ impl Load {
         self.tasks += 1;
         self.local_tasks += usize::from(task.is_local);
         self.threads += threads;
+        self.memory += task.memory;
     }
 
     fn remove(&mut self, task: &Task, threads: usize) {
         self.tasks -= 1;
         self.local_tasks -= usize::from(task.is_local);
         self.threads -= threads;
+        self.memory -= task.memory;
     }
 
     fn spare_threads(&self) -> usize {
@@ -264,7 +300,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     fn task(priority: u64, dependencies: &[usize]) -> Task {
-        Task { dependencies: dependencies.into(), priority, threads: 1, is_local: true }
+        Task { dependencies: dependencies.into(), priority, threads: 1, memory: 0, is_local: true }
     }
 
     #[test]
@@ -290,6 +326,24 @@ mod tests {
         Scheduler::fixed(1).run(&tasks, |index, _| order.lock().unwrap().push(index));
 
         assert_eq!(order.into_inner().unwrap(), [1, 0, 2, 3]);
+    }
+
+    #[test]
+    fn tasks_that_run_together_fit_into_the_memory_and_a_larger_one_runs_alone() {
+        let tasks = [60, 50, 150, 30, 30, 30].map(|memory| Task { memory, ..task(0, &[]) });
+        let scheduler = Scheduler { memory: 100.into(), ..Scheduler::fixed(6) };
+        let running = Mutex::new(Vec::new());
+
+        scheduler.run(&tasks, |index, _| {
+            let mut now = running.lock().unwrap();
+            now.push(index);
+            let total: u64 = now.iter().map(|&other| tasks[other].memory).sum();
+            assert!(total <= 100 || now.len() == 1, "{now:?}");
+            drop(now);
+
+            thread::sleep(Duration::from_millis(5));
+            running.lock().unwrap().retain(|&other| other != index);
+        });
     }
 
     #[test]
