@@ -82,8 +82,14 @@ fn link_with_lld(
     inputs: Vec<Arg>,
     llvm: &Llvm,
 ) -> Result<ArtifactId> {
+    let mut lld = lld_command(link, inputs, llvm)?;
+    lld.dash_o();
+    Ok(plan.add_run(lld, link.lto_linker_args().reads, link.image_name()))
+}
+
+/// lld as clang's driver would run it, without the output.
+pub(super) fn lld_command(link: &DeviceLink, inputs: Vec<Arg>, llvm: &Llvm) -> Result<ToolRun> {
     let arch = &link.target.arch;
-    let user = link.lto_linker_args();
 
     let mut lld = ToolRun::new(llvm.tool("ld.lld")?);
     lld.arg(Arg::Threads);
@@ -101,13 +107,12 @@ fn link_with_lld(
 
     lld.args(inputs);
     lld.args(library_dirs(&link.target, llvm).into_iter().map(Arg::library_dir));
-    lld.args(user.args);
+    lld.args(link.lto_linker_args().args);
     let attributes = arch.attributes();
     if !attributes.is_empty() {
         lld.text(format!("-plugin-opt=-mattr={}", attributes.join(",")));
     }
-    lld.dash_o();
-    Ok(plan.add_run(lld, user.reads, link.image_name()))
+    Ok(lld)
 }
 
 fn link_with_clang(
@@ -220,7 +225,7 @@ fn lto_of(input: &DeviceInput) -> Lto {
 }
 
 /// Whether the input was compiled with `-mprintf-kind=buffered`, and calls `printf`.
-fn has_buffered_printf(input: &DeviceInput) -> bool {
+pub(super) fn has_buffered_printf(input: &DeviceInput) -> bool {
     // The module flag is plain text, which spares most links the walk through the metadata.
     if input.format() != Magic::Bitcode || !input.bytes.contains_str("buffered") {
         return false;

@@ -14,6 +14,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+#[derive(Clone)]
 pub struct DeviceLink {
     pub target: Target,
     /// The names of this link's artifacts start with this: `amdgcn.gfx90a`, as upstream's do.
@@ -76,6 +77,16 @@ impl DeviceLink {
             linker_args: LinkerArgs::none(),
             settings,
             registered: HashSet::default(),
+        }
+    }
+
+    /// A link with the same flags, for a `part` of this one whose artifacts have names of their own.
+    pub(super) fn without_inputs(&self, part: &str) -> Self {
+        Self {
+            name: self.artifact_name(part),
+            flags: self.flags.clone(),
+            linker_args: self.linker_args.clone(),
+            ..Self::new(self.target.clone(), Vec::new(), self.settings.clone())
         }
     }
 

@@ -10,6 +10,7 @@ pub mod cpu;
 mod flags;
 mod link;
 pub mod nvptx;
+pub mod pieces;
 pub mod spirv;
 pub mod sycl;
 

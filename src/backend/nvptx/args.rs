@@ -16,7 +16,7 @@ const STEERING_PREFIXES: &[&str] = &[
     "plugin-opt=lto-partitions", "plugin-opt=mcpu", "plugin-opt=thinlto", "ptxas-path", "save-temps",
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SharedArgs {
     pub lto: Vec<Arg>,
     pub nvlink: Vec<Arg>,

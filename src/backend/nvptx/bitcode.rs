@@ -3,7 +3,7 @@
 use crate::backend::DeviceLink;
 use crate::format::bitcode::{Bitcode, has_debug_info};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct BitcodeFacts {
     /// The PTX version to ask for. Without one, LLVM takes the oldest that has the GPU.
     pub ptx_version: Option<u32>,

@@ -8,6 +8,7 @@
 mod args;
 mod bitcode;
 mod hidden;
+pub mod pieces;
 
 use super::flags::reads_of_llvm_options;
 use super::{DeviceLink, LibraryDirs, PlannedImage, clang};
@@ -34,6 +35,7 @@ pub struct Cubin<'a> {
 }
 
 /// One target's link, and what all of its steps need to know.
+#[derive(Clone)]
 struct Steps<'a> {
     link: &'a DeviceLink,
     toolchain: &'a Toolchain<'a>,

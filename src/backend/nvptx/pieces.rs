@@ -1,0 +1,45 @@
+//! Pieces for NVIDIA GPUs: LTO and ptxas make a cubin of each, and nvlink links the cubins.
+
+use super::Steps;
+use super::args::SharedArgs;
+use super::bitcode::BitcodeFacts;
+use crate::backend::pieces::Division;
+use crate::backend::{DeviceLink, PlannedImage};
+use crate::graph::Plan;
+use crate::toolchain::Toolchain;
+use anyhow::Result;
+
+/// Why `link` must stay whole, apart from the reasons that hold for every GPU.
+pub fn obstacle(link: &DeviceLink) -> Option<String> {
+    if link.target.arch.is_generic() {
+        return Some("it names no architecture".into());
+    }
+    if SharedArgs::of(&link.linker_args.args).steers_wrapper {
+        return Some("an argument leaves the link to clang-nvlink-wrapper".into());
+    }
+    let origin = BitcodeFacts::of(link).debug_origin?;
+    Some(format!("{origin} is compiled for debugging"))
+}
+
+pub fn link(
+    plan: &mut Plan,
+    link: &DeviceLink,
+    division: &Division,
+    toolchain: &Toolchain,
+) -> Result<PlannedImage> {
+    let whole = Steps {
+        link,
+        toolchain,
+        objects: Vec::new(),
+        used_list: None,
+        args: SharedArgs::of(&link.linker_args.args),
+        bitcode: BitcodeFacts::of(link),
+    };
+
+    let cubins = division.add_pieces(plan, link, |plan, piece, slices| {
+        let steps = Steps { link: piece, objects: slices, ..whole.clone() };
+        let ptx = steps.add_lto(plan)?;
+        steps.add_ptxas(plan, ptx)
+    })?;
+    Ok(whole.add_nvlink(plan, cubins)?.into())
+}

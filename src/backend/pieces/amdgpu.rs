@@ -1,0 +1,67 @@
+//! Pieces for AMD GPUs: lld compiles each into an object, and then links the objects.
+
+use super::Division;
+use crate::backend::amdgpu::lld_command;
+use crate::backend::{DeviceLink, PlannedImage};
+use crate::graph::{Arg, ArtifactId, Builtin, Plan};
+use crate::toolchain::Llvm;
+use anyhow::Result;
+
+pub fn link(
+    plan: &mut Plan,
+    link: &DeviceLink,
+    division: &Division,
+    llvm: &Llvm,
+) -> Result<PlannedImage> {
+    let objects = division
+        .add_pieces(plan, link, |plan, piece, slices| compile(plan, piece, slices, llvm))?;
+
+    let mut args = link.pass_objects(plan, objects);
+    if !division.hidden_names.is_empty() {
+        let script = version_script(&division.hidden_names).into();
+        let artifact =
+            plan.add_bytes(link.artifact_name("ver"), script, "<hidden variables>".into());
+        args.push(Arg::Input { prefix: "--version-script=".into(), artifact });
+    }
+
+    let mut lld = lld_command(link, args, llvm)?;
+    lld.is_local = true;
+    lld.dash_o();
+    Ok(plan.add_run(lld, link.lto_linker_args().reads, link.image_name()).into())
+}
+
+fn compile(
+    plan: &mut Plan,
+    piece: &DeviceLink,
+    slices: Vec<ArtifactId>,
+    llvm: &Llvm,
+) -> Result<ArtifactId> {
+    let inputs = piece.pass_objects(plan, slices);
+    let mut lld = lld_command(piece, inputs, llvm)?;
+
+    // A piece is one thread's work, whatever was asked of the whole link.
+    lld.args.retain(|arg| *arg != Arg::Threads);
+    lld.texts(["--threads=1", "--lto-partitions=1"]);
+    if piece.settings.save_temps {
+        lld.text("--save-temps");
+    }
+
+    // With this option, as in distributed ThinLTO, lld stops once LTO has written its object.
+    lld.text("--thinlto-index-only");
+    lld.arg(Arg::OutputAfter("--lto-obj-path="));
+    lld.dash_o();
+    let object = plan.add_run(lld, piece.lto_linker_args().reads, piece.artifact_name("lto.o"));
+
+    // LTO leaves a function global if it has the name of one of the C library's, such as memcpy.
+    Ok(plan.add_builtin(Builtin::LocalizeHiddenFunctions, object, piece.artifact_name("o")))
+}
+
+/// A quoted name is no pattern.
+fn version_script(hidden_names: &[Box<[u8]>]) -> Vec<u8> {
+    let mut script = b"{ local:\n".to_vec();
+    for name in hidden_names {
+        script.extend([b"\"", &name[..], b"\";\n"].concat());
+    }
+    script.extend(b"};\n");
+    script
+}
