@@ -2,6 +2,8 @@
 //!
 //! The field names of these structures are those of the JSON, so they stay as they are.
 
+mod pieces;
+
 use crate::args::ExplainFormat;
 use crate::exec::{CacheUse, Execution, Executor};
 use crate::graph::GoalId;
@@ -13,6 +15,7 @@ use crate::sys::escape;
 use crate::sys::report::list_all;
 use crate::target::OffloadKind;
 use bstr::ByteSlice;
+use pieces::ExplainedDivision;
 use serde::{Serialize, Serializer};
 use std::collections::HashSet;
 use std::fmt;
@@ -34,6 +37,8 @@ struct ExplainedTarget {
     arch: String,
     kinds: Vec<&'static str>,
     images: Vec<ExplainedImage>,
+    #[serde(flatten)]
+    division: ExplainedDivision,
     #[serde(flatten)]
     work: ExplainedWork,
 }
@@ -81,7 +86,8 @@ impl Explanation {
         for image in &plan.images {
             if let Some(group) = image.group {
                 let work = ExplainedWork::new(image.goal, executor, execution);
-                targets.push(ExplainedTarget::new(group, inputs, work));
+                let division = ExplainedDivision::new(image, execution);
+                targets.push(ExplainedTarget::new(group, inputs, division, work));
             }
         }
 
@@ -105,7 +111,12 @@ impl Explanation {
 }
 
 impl ExplainedTarget {
-    fn new(group: &Group, inputs: &Inputs, work: ExplainedWork) -> Self {
+    fn new(
+        group: &Group,
+        inputs: &Inputs,
+        division: ExplainedDivision,
+        work: ExplainedWork,
+    ) -> Self {
         let mut images = Vec::new();
         for selected in &group.images {
             let object = &inputs.objects[selected.object];
@@ -118,6 +129,7 @@ impl ExplainedTarget {
             arch: group.target.arch.to_string(),
             kinds: group.kinds.iter().map(|kind| kind.name()).collect(),
             images,
+            division,
             work,
         }
     }
@@ -125,12 +137,7 @@ impl ExplainedTarget {
 
 impl ExplainedWork {
     fn new(goal: GoalId, executor: &Executor, execution: &Execution) -> Self {
-        let (cache, cache_reason) = match execution.cache_use(goal) {
-            CacheUse::Off => ("off", None),
-            CacheUse::Hit => ("hit", None),
-            CacheUse::Miss => ("miss", None),
-            CacheUse::Unusable(why) => ("unusable", Some(why)),
-        };
+        let (cache, cache_reason) = name_and_reason(execution.cache_use(goal));
 
         let mut key_files = Vec::new();
         if matches!(execution.cache_use(goal), CacheUse::Hit | CacheUse::Miss) {
@@ -154,6 +161,15 @@ impl ExplainedImage {
             convention: image.convention.name(),
             reason,
         }
+    }
+}
+
+fn name_and_reason(cache_use: CacheUse) -> (&'static str, Option<String>) {
+    match cache_use {
+        CacheUse::Off => ("off", None),
+        CacheUse::Hit => ("hit", None),
+        CacheUse::Miss => ("miss", None),
+        CacheUse::Unusable(why) => ("unusable", Some(why)),
     }
 }
 
@@ -213,7 +229,7 @@ impl fmt::Display for Explanation {
             for image in &target.images {
                 writeln!(f, "  {image}")?;
             }
-            write!(f, "{}", target.work)?;
+            write!(f, "{}{}", target.division, target.work)?;
         }
 
         for fat_binary in &self.fat_binaries {

@@ -3,6 +3,7 @@
 
 mod attempt;
 mod setup;
+mod split_failures;
 mod transcript;
 
 use crate::args::{ExplainFormat, Invocation, Options};
@@ -11,7 +12,7 @@ use crate::explain::Explanation;
 use crate::host::{HostLink, TableCheck};
 use crate::inputs::{Convention, Inputs};
 use crate::package::{self, FormatVersions, LinkedImage, Package};
-use crate::plan::{self, DevicePlan, HostProgram};
+use crate::plan::{self, DevicePlan, Divider, HostProgram};
 use crate::register;
 use crate::select::{self, LiveObjects, Selection};
 use crate::sys::blob::Blob;
@@ -200,15 +201,29 @@ fn run_stages(
     let triple = host_triple(invocation, inputs);
     let linker = host.map(|host| &host.linker);
     let program = HostProgram { triple: &triple, line, inputs, linker };
-    let plan =
-        trace.stage("plan", || plan::plan(&selection, options, &program, &toolchain, scheduler))?;
+    let make_plan = |executor: &Executor, failed| {
+        let divider = Divider::new(options, executor.cache.as_ref(), scheduler, failed);
+        trace.stage("plan", || plan::plan(&selection, options, &program, &toolchain, &divider))
+    };
+    let mut plan = &make_plan(executor, &[])?;
     transcript.report(plan.warnings.clone())?;
 
     // Run the actions in parallel, through the cache.
-    let execution = trace.stage("device link", || execute(&plan, executor, options));
-    execution.add_to_trace(trace);
+    let mut execution = execute(plan, executor, options, trace);
+
+    // A target whose pieces fail is linked whole, so that any error is the whole link's.
+    let failed_splits = split_failures::find(plan, &execution)?;
+    let whole_plan;
+    if !failed_splits.is_empty() {
+        executor.remember(&execution);
+        whole_plan = make_plan(executor, &failed_splits)?;
+        plan = &whole_plan;
+        execution = execute(plan, executor, options, trace);
+        transcript.report(split_failures::warnings(&failed_splits, &execution))?;
+    }
+
     if let Some(format) = options.explain {
-        let mut explanation = Explanation::new(inputs, &selection, &plan, executor, &execution);
+        let mut explanation = Explanation::new(inputs, &selection, plan, executor, &execution);
         explanation.second_link = attempt.why_repeated.clone();
         add_explanation(&explanation, format, transcript);
     }
@@ -229,7 +244,7 @@ fn run_stages(
             executor.remember(&execution);
         }
     }
-    let images = collect_images(&plan, &execution, transcript)?;
+    let images = collect_images(plan, &execution, transcript)?;
 
     // Warn of what the images lack, and wrap them as their runtimes expect them.
     let mut warnings = package::launch_warnings(&images, &selection.live_objects, inputs);
@@ -320,10 +335,12 @@ pub fn explain(
 
     let toolchain = find_toolchain(options, &selection, environment);
     let program = HostProgram { triple: &host_triple(invocation, inputs), line, inputs, linker };
-    let plan = plan::plan(&selection, options, &program, &toolchain, scheduler)?;
-
     let scratch = make_scratch(invocation, environment)?;
     let executor = make_executor(options, environment, &scratch, scheduler);
+    let mut divider = Divider::new(options, executor.cache.as_ref(), scheduler, &[]);
+    divider.explains = true;
+    let plan = plan::plan(&selection, options, &program, &toolchain, &divider)?;
+
     let lookup = executor.look_up(&plan.graph);
     Ok(Explanation::new(inputs, &selection, &plan, &executor, &lookup))
 }
@@ -431,13 +448,22 @@ fn check_preconditions(inputs: &Inputs, linker: Option<&Linker>, options: &Optio
     }
 }
 
-fn execute<'p>(plan: &'p DevicePlan, executor: &Executor, options: &Options) -> Execution<'p> {
-    // The progress lines would be torn by the commands that these options print.
-    if options.verbose || options.dry_run {
-        return executor.run(&plan.graph, &Progress::hidden());
-    }
-    let labels = plan.graph.goals().map(|(_, goal)| goal.label.clone()).collect();
-    Progress::during(labels, |progress| executor.run(&plan.graph, progress))
+fn execute<'p>(
+    plan: &'p DevicePlan,
+    executor: &Executor,
+    options: &Options,
+    trace: &Trace,
+) -> Execution<'p> {
+    let execution = trace.stage("device link", || {
+        // The progress lines would be torn by the commands that these options print.
+        if options.verbose || options.dry_run {
+            return executor.run(&plan.graph, &Progress::hidden());
+        }
+        let labels = plan.graph.goals().map(|(_, goal)| goal.label.clone()).collect();
+        Progress::during(labels, |progress| executor.run(&plan.graph, progress))
+    });
+    execution.add_to_trace(trace);
+    execution
 }
 
 /// Shows what the tools printed, and returns the images if all were made.

@@ -1,5 +1,6 @@
 //! What our own options and variables ask for.
 
+use crate::backend::pieces::Policy;
 use crate::target::{Arch, OffloadKind, Target, Triple};
 use bstr::ByteSlice;
 use std::ffi::{OsStr, OsString};
@@ -124,6 +125,7 @@ pub struct Options {
     pub cache_dir: Option<PathBuf>,
     pub cache_size: Option<u64>,
     pub incremental: bool,
+    pub pieces: Policy,
 
     pub dry_run: bool,
     pub verbose: bool,

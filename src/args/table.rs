@@ -1,6 +1,7 @@
 //! Our options and variables. This one table serves the parser and the help, in `own_options.rs`.
 
 use super::options::{ArchiveRule, BitcodeLibrary, ExplainFormat, Options};
+use crate::backend::pieces::Policy;
 use crate::format::response;
 use crate::sys::{joined, path_from};
 use crate::target::{Arch, OffloadKind, Triple};
@@ -254,6 +255,12 @@ pub const TABLE: &[OptionSpec] = &[
         handler: Parse(set_cache_size),
     },
     OptionSpec {
+        spellings: &["--wrapper-pieces=auto|always|never"],
+        variable: Some("OFFLINK_PIECES"),
+        help: Some("When to compile a GPU's bitcode in parallel, cached pieces"),
+        handler: Parse(set_pieces),
+    },
+    OptionSpec {
         spellings: &["--wrapper-incremental"],
         variable: Some("OFFLINK_INCREMENTAL"),
         help: Some("Link amdgcn bitcode with ThinLTO; this changes the generated code"),
@@ -361,6 +368,16 @@ fn set_archives(options: &mut Options, value: &OsStr) -> Result<()> {
         b"needed" => ArchiveRule::Needed,
         b"all" => ArchiveRule::All,
         _ => bail!("expected needed or all"),
+    };
+    Ok(())
+}
+
+fn set_pieces(options: &mut Options, value: &OsStr) -> Result<()> {
+    options.pieces = match value.as_bytes() {
+        b"auto" => Policy::Auto,
+        b"always" => Policy::Always,
+        b"never" => Policy::Never,
+        _ => bail!("expected auto, always or never"),
     };
     Ok(())
 }

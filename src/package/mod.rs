@@ -221,6 +221,7 @@ mod tests {
             kinds: kinds.iter().copied().collect(),
             group: None,
             borrowing: None,
+            division: None,
         }
     }
 

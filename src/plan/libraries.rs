@@ -10,7 +10,7 @@ use crate::format::{Magic, identify};
 use crate::sys::blob::Blob;
 use crate::sys::joined;
 use crate::sys::scheduler::Scheduler;
-use crate::target::Target;
+use crate::target::{Family, Target};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use std::ffi::OsString;
@@ -60,7 +60,7 @@ pub fn add_to_inputs(
         }
     }
 
-    let extracted = extract(&link.inputs, &candidates, &line.symbols.undefined)?;
+    let extracted = extract(&link.inputs, &candidates, &line.symbols.undefined, &link.target)?;
     link.inputs.extend(extracted);
     Ok(other_args)
 }
@@ -134,6 +134,7 @@ fn extract(
     inputs: &[DeviceInput],
     candidates: &[Candidate],
     undefined: &[Vec<u8>],
+    target: &Target,
 ) -> Result<Vec<DeviceInput>> {
     let all = || candidates.iter().map(|candidate| candidate.input.clone()).collect();
     if candidates.iter().all(|candidate| !candidate.is_lazy) {
@@ -153,11 +154,14 @@ fn extract(
         pending.push((candidate, symbols));
     }
 
+    let is_lld = target.triple.family() == Some(Family::Amdgpu);
     let mut extracted = Vec::new();
     loop {
         let count_before = extracted.len();
         pending.retain(|(candidate, symbols)| {
-            let is_taken = !candidate.is_lazy || table.needs(symbols, candidate.input.format());
+            // Unlike an ELF linker, the wrapper also extracts bitcode to replace a weak definition.
+            let replaces_weak = !is_lld && candidate.input.format() == Magic::Bitcode;
+            let is_taken = !candidate.is_lazy || table.needs(symbols, replaces_weak);
             if is_taken {
                 table.add(symbols);
                 extracted.push(candidate.input.clone());
@@ -188,11 +192,10 @@ impl<'a> SymbolTable<'a> {
         }
     }
 
-    /// Unlike an ELF linker, the wrapper also extracts bitcode to replace a weak definition.
-    fn needs(&self, symbols: &[Symbol], format: Magic) -> bool {
+    fn needs(&self, symbols: &[Symbol], replaces_weak: bool) -> bool {
         symbols.iter().any(|symbol| match self.0.get(symbol.name) {
             Some(Binding::Undefined) => symbol.binding.defines(),
-            Some(Binding::Weak) => symbol.binding == Binding::Defined && format == Magic::Bitcode,
+            Some(Binding::Weak) => symbol.binding == Binding::Defined && replaces_weak,
             _ => false,
         })
     }

@@ -6,12 +6,15 @@ mod host_support;
 mod image_contents;
 mod libraries;
 mod library_search;
+mod pieces;
 mod reads;
 
 pub use host_support::{Borrowing, HostProgram};
+pub use pieces::{Divider, FailedSplit};
 
 use crate::args::Options;
 use crate::backend::nvptx::Cubin;
+use crate::backend::pieces::Division;
 use crate::backend::{self, Backend, CompilerFlags, DeviceInput, DeviceLink, LinkSettings};
 use crate::format::identify;
 use crate::graph::{GoalId, Plan};
@@ -20,7 +23,6 @@ use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
-use crate::sys::scheduler::Scheduler;
 use crate::target::{LlvmVersion, OffloadKind, Target};
 use crate::toolchain::{Clang, Cuda, Toolchain};
 use anyhow::{Context, Result};
@@ -47,6 +49,8 @@ pub struct ImageGoal<'a> {
     pub group: Option<&'a Group<'a>>,
     /// `None` unless the image is for a CPU device, and leaves symbols for the program to define.
     pub borrowing: Option<Borrowing>,
+    /// `None` unless it is linked from bitcode for a GPU whose links can be divided.
+    pub division: Option<Division>,
 }
 
 pub fn plan<'a>(
@@ -54,7 +58,7 @@ pub fn plan<'a>(
     options: &Options,
     host: &HostProgram,
     toolchain: &Toolchain,
-    scheduler: &Scheduler,
+    divider: &Divider,
 ) -> Result<DevicePlan<'a>> {
     let settings = LinkSettings {
         embed_bitcode: options.embed_bitcode,
@@ -82,7 +86,7 @@ pub fn plan<'a>(
             link.name.push('_');
         }
 
-        plan.add_link(group, link, options, host, toolchain, scheduler)
+        plan.add_link(group, link, options, host, toolchain, divider)
             .with_context(|| format!("cannot link for {}", group.target))?;
     }
 
@@ -101,8 +105,9 @@ impl<'a> DevicePlan<'a> {
         options: &Options,
         host: &HostProgram,
         toolchain: &Toolchain,
-        scheduler: &Scheduler,
+        divider: &Divider,
     ) -> Result<()> {
+        let scheduler = divider.scheduler;
         let graph = &mut self.graph;
         let llvm = &toolchain.llvm;
         let backend = Backend::choose(&group.target, &group.kinds);
@@ -128,7 +133,16 @@ impl<'a> DevicePlan<'a> {
             link.flags.llvm_options.extend(callers_spirv_options(llvm.environment()));
         }
 
+        let division = divider.divide(graph, &mut link, backend, &user_args, &library_dirs)?;
+        let split = division.as_ref().filter(|division| division.is_split());
+
         let planned = match backend {
+            Backend::Amdgpu if let Some(split) = split => {
+                backend::pieces::amdgpu::link(graph, &link, split, llvm)?
+            }
+            Backend::Nvptx if let Some(split) = split => {
+                backend::nvptx::pieces::link(graph, &link, split, toolchain)?
+            }
             Backend::Amdgpu => backend::amdgpu::link(graph, link, llvm)?,
             Backend::Nvptx => backend::nvptx::link(graph, &link, toolchain)?,
             Backend::Spirv => backend::spirv::link(graph, &link, llvm)?,
@@ -151,6 +165,7 @@ impl<'a> DevicePlan<'a> {
             kinds: group.kinds.clone(),
             group: Some(group),
             borrowing,
+            division,
         });
         Ok(())
     }
@@ -170,6 +185,7 @@ impl<'a> DevicePlan<'a> {
             kinds: [kind].into(),
             group: None,
             borrowing: None,
+            division: None,
         });
         Ok(())
     }
