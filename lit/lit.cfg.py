@@ -92,6 +92,7 @@ substitutions = {
 for program in (root / "lit/utils").iterdir():
     substitutions[program.name.replace("-", "_")] = program
 substitutions["hip_bundle"] = f"{root}/lit/utils/hip-bundle {llvm}/bin"
+substitutions["compare_images"] = f"{root}/lit/utils/compare-images {llvm}/bin {tools}/cuda/bin"
 
 for name, value in substitutions.items():
     config.substitutions.append((rf"%{re.escape(name)}\b", str(value)))
