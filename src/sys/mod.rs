@@ -18,6 +18,7 @@ pub mod signals;
 pub mod spool;
 pub mod trace;
 pub mod transaction;
+pub mod workers;
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};

@@ -107,6 +107,19 @@ impl Scheduler {
         items.iter().map(work).collect()
     }
 
+    /// Like [`map`](Self::map), for items that are each worth a thread, and are dropped when done.
+    pub fn map_owned<T: Send, U: Send>(
+        &self,
+        items: Vec<T>,
+        work: impl Fn(T) -> U + Sync,
+    ) -> Vec<U> {
+        let is_worthwhile = self.threads > 1 && items.len() > 1;
+        if is_worthwhile && let Some(pool) = self.pool() {
+            return pool.install(|| items.into_par_iter().map(&work).collect());
+        }
+        items.into_iter().map(work).collect()
+    }
+
     /// `None` if the threads cannot be started.
     fn pool(&self) -> Option<&ThreadPool> {
         let threads = self.threads.min(MAX_POOL_THREADS);

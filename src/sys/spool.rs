@@ -2,7 +2,7 @@
 
 use super::blob::{Blob, FileIdentity};
 use super::{signals, without_path};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use tempfile::{SpooledData, SpooledTempFile};
@@ -64,6 +64,12 @@ impl Write for SpoolWriter<'_> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.file.flush()
+    }
+}
+
+impl Seek for SpoolWriter<'_> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
     }
 }
 

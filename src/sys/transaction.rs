@@ -62,6 +62,11 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// Takes an output that the caller has staged, after `signals::watch`.
+    pub fn add(&mut self, staged: StagedOutput) {
+        self.outputs.push(staged);
+    }
+
     fn map_or_drain(&mut self, path: &Path) -> io::Result<Blob> {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
@@ -82,7 +87,8 @@ impl<'a> Transaction<'a> {
         self.inputs.iter().any(|input| input.identity.device_and_inode == device_and_inode)
     }
 
-    fn check_inputs(&self) -> Result<()> {
+    /// A command that prints what it has read calls this first.
+    pub fn check_inputs(&self) -> Result<()> {
         for input in &self.inputs {
             if FileIdentity::of(&input.path) != Some(input.identity) {
                 bail!("{} changed while it was being read", input.path.display());

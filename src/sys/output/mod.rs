@@ -13,6 +13,9 @@
 
 mod attributes;
 mod destination;
+mod directory;
+
+pub use directory::StagedDirectory;
 
 use super::rope::Rope;
 use super::{signals, without_path};
@@ -25,7 +28,7 @@ use std::fs::{File, Metadata, Permissions};
 use std::io::{self, Seek};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::{NamedTempFile, TempDir, TempPath};
 
 /// How the name of a file starts until it is committed.
 pub const TEMPORARY_PREFIX: &str = ".offlink-tmp-";
@@ -55,6 +58,10 @@ enum Commit {
     Done,
     Rename {
         staged: TempPath,
+        path: PathBuf,
+    },
+    RenameDirectory {
+        staged: TempDir,
         path: PathBuf,
     },
     /// Only the old inode has the file's other hard links, or attributes that we may not give to
@@ -159,6 +166,7 @@ impl StagedOutput {
             Commit::Rename { staged, path } => {
                 staged.persist(path).map_err(|failure| failure.error.into())
             }
+            Commit::RenameDirectory { staged, path } => rename_directory(staged, &path),
             Commit::Overwrite { staged, old, attributes } => overwrite(&old, staged, &attributes),
         };
         result.with_context(|| cannot_write(&self.name))
@@ -170,6 +178,12 @@ impl Commit {
     fn rename(staged: NamedTempFile, path: &Path) -> Self {
         Self::Rename { staged: staged.into_temp_path(), path: path.into() }
     }
+}
+
+fn rename_directory(staged: TempDir, path: &Path) -> Result<()> {
+    std::fs::rename(staged.path(), path)?;
+    let _ = staged.keep();
+    Ok(())
 }
 
 fn write_through(stream: io::Result<File>, contents: &Rope) -> io::Result<Commit> {

@@ -1,0 +1,85 @@
+//! What a subcommand works on many files and images with: threads, a spool and a progress bar.
+
+use super::environment::Environment;
+use super::scheduler::{Scheduler, cores};
+use super::spool::Spool;
+use super::{report, signals};
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use std::io::IsTerminal;
+use std::time::Duration;
+
+/// Work that ends sooner than this shows no bar.
+const FIRST_DRAW_AFTER: Duration = Duration::from_secs(1);
+const TEMPLATE: &str = "offlink: {bar:30} {pos} of {len} files and images, {elapsed}";
+
+pub struct Workers {
+    pub spool: Spool,
+    scheduler: Scheduler,
+    /// It counts the items of every call of `try_map`, so it grows as files are opened.
+    bar: ProgressBar,
+    may_draw: bool,
+}
+
+impl Workers {
+    pub fn new(environment: &Environment) -> Self {
+        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is fixed");
+        let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden());
+        Self {
+            spool: Spool::with_files_in(environment.temporary_directory()),
+            scheduler: Scheduler::fixed(cores()),
+            bar: bar.with_style(style),
+            may_draw: std::io::stderr().is_terminal(),
+        }
+    }
+
+    /// Does `work` on each item, in parallel, and drops the item. `work` may call this in turn. If
+    /// several items fail, the error is that of the first.
+    pub fn try_map<T: Send, U: Send>(
+        &self,
+        items: Vec<T>,
+        work: impl Fn(T) -> Result<U> + Sync,
+    ) -> Result<Vec<U>> {
+        self.bar.inc_length(items.len() as u64);
+        let results = self.scheduler.map_owned(items, |item| {
+            signals::check()?;
+            let result = work(item);
+            self.advance();
+            result
+        });
+        results.into_iter().collect()
+    }
+
+    /// For many small pieces of work that cannot fail.
+    pub fn map<'a, T: Sync, U: Send>(
+        &self,
+        items: &'a [T],
+        work: impl Fn(&'a T) -> U + Sync,
+    ) -> Vec<U> {
+        self.scheduler.map(items, work)
+    }
+
+    /// Prints a warning above the bar.
+    pub fn warn(&self, message: String) {
+        self.bar.suspend(|| report::warning(message));
+    }
+
+    /// Takes the bar away for good, so that results can be printed.
+    pub fn hide_progress(&self) {
+        self.bar.finish_and_clear();
+    }
+
+    fn advance(&self) {
+        let is_due = self.bar.elapsed() > FIRST_DRAW_AFTER && !self.bar.is_finished();
+        if self.may_draw && is_due && self.bar.is_hidden() {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.bar.inc(1);
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.hide_progress();
+    }
+}
