@@ -51,6 +51,7 @@ mod select;
 mod capi;
 mod cli;
 mod fatbin;
+mod files;
 mod rewrite;
 
 #[cfg(feature = "fuzzing")]

@@ -8,7 +8,7 @@ use crate::format::slice;
 use crate::sys::blob::Blob;
 use crate::sys::spool::Spool;
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 #[derive(Clone)]
 pub enum Data<'a> {
@@ -46,6 +46,8 @@ pub struct CompressedBundle<'a> {
     entries_size: u64,
     /// Filled when an entry is first read, and freed with the last entry.
     uncompressed: OnceLock<Blob>,
+    /// Held while it is filled, so that threads that read two entries do not both decompress all.
+    filling: Mutex<()>,
 }
 
 impl<'a> Data<'a> {
@@ -152,7 +154,13 @@ impl CompressedImage<'_> {
 
 impl<'a> CompressedBundle<'a> {
     pub(super) fn new(header: CompressedHeader, stored: Data<'a>, entries_size: u64) -> Self {
-        Self { header, stored, entries_size, uncompressed: OnceLock::new() }
+        Self {
+            header,
+            stored,
+            entries_size,
+            uncompressed: OnceLock::new(),
+            filling: Mutex::new(()),
+        }
     }
 
     /// Decompresses the whole bundle, and keeps nothing.
@@ -166,6 +174,7 @@ impl<'a> CompressedBundle<'a> {
     }
 
     fn decompress_once(&self, spool: &Spool) -> Result<&Blob> {
+        let _filling = self.filling.lock();
         if let Some(uncompressed) = self.uncompressed.get() {
             return Ok(uncompressed);
         }

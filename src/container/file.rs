@@ -1,6 +1,7 @@
 //! Recognises a whole file, or an archive member, by its magic number.
 
 use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, Position};
+use super::thin::ThinMember;
 use super::{ContainerError, Data, Result, fat_binary, host};
 use crate::format::archive::{self, Place};
 use crate::format::bitcode::Bitcode;
@@ -8,12 +9,13 @@ use crate::format::host::hints_at_fat_binary;
 use crate::format::nvidia::{self, EntryKind, ptx};
 use crate::format::{Magic, amdgpu, elf, identify, kpack, spirv};
 use crate::target::{Family, Triple};
-use bstr::BString;
 use object::elf::{EM_AMDGPU, EM_CUDA};
 use object::{Object, ObjectSection};
 
 pub const MAX_ARCHIVE_NESTING: usize = 16;
 pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
+/// This many bytes at its start tell a file's format.
+pub const RECOGNITION_SIZE: usize = 4096;
 
 /// Reads the headers of a file and of every container in it. No image is read, and only a
 /// compressed offload binary is decompressed.
@@ -31,8 +33,28 @@ pub fn parse(file: Data<'_>) -> Result<Node<'_>> {
     Err(ContainerError::Unsupported(why.into()))
 }
 
+/// Like [`parse`], for the thin archive `file`, whose `members` the caller has opened.
+pub fn parse_thin_archive<'a>(file: Data<'a>, members: &[ThinMember]) -> Result<Node<'a>> {
+    let mut children = Vec::new();
+    for ThinMember { name, bytes } in members {
+        let node = parse_at_depth(Data::Shared(bytes.clone()), 0);
+        let node = node.map_err(|error| error.in_member(name))?;
+        children.push(node.at(Position::Member { name: name.clone() }));
+    }
+    Ok(Node::new(NodeKind::Archive, file, children))
+}
+
+/// Whether [`parse`] knows files that have this `start`, of [`RECOGNITION_SIZE`] bytes.
+pub fn is_known_format(start: &[u8]) -> bool {
+    match Magic::of(start) {
+        Magic::ThinArchive => false,
+        Magic::Unknown => start.starts_with(kpack::MAGIC) || ptx::arch(start).is_some(),
+        _ => true,
+    }
+}
+
 /// Like [`parse`], for a member of a thin archive, which may be any kind of file.
-pub fn parse_member(name: BString, file: Data<'_>) -> Result<Node<'_>> {
+pub fn parse_member(name: bstr::BString, file: Data<'_>) -> Result<Node<'_>> {
     Ok(parse_at_depth(file, 0)?.at(Position::Member { name }))
 }
 

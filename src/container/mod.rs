@@ -38,10 +38,13 @@ pub mod thin;
 mod unlinked;
 
 pub use data::Data;
-pub use file::{MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, parse, parse_member};
+pub use file::{
+    MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, RECOGNITION_SIZE, is_known_format, parse,
+    parse_member, parse_thin_archive,
+};
 pub use group::ImageGroup;
 pub use host::fat_binaries_size;
-pub use node::{FoundImage, ImageId, Node, PackedImage};
+pub use node::{FoundImage, ImageId, ImageLabel, Node, PackedImage};
 pub use rebuild::{Edits, rebuild};
 pub use unlinked::{HostObject, Packaging, UnlinkedImage};
 
