@@ -81,6 +81,7 @@ substitutions = {
     "check_exact": f"{llvm}/bin/FileCheck --match-full-lines '--implicit-check-not={{{{.}}}}'",
     # Runs a command with 512 MiB of heap and 20 seconds of CPU time.
     "capped": "prlimit --data=536870912 --cpu=20",
+    "wheel": "/usr/bin/python3 -m wheel",
     "build": build,
     "fixtures": root / "fixtures",
     "llvm": llvm,

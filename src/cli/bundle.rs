@@ -3,6 +3,8 @@
 use crate::container::Data;
 use crate::container::hip::Compression;
 use crate::fatbin::{Bundle, size_prefixed_rope};
+use crate::files::Source;
+use crate::format::elf::ElfHeader;
 use crate::format::{Magic, spirv};
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
@@ -70,16 +72,13 @@ impl Args {
         let mut bundle = Bundle::new();
         for argument in &self.inputs {
             let input = BundleInput::parse(argument);
-            let file = transaction.open(input.path)?;
-            let name = input.path.display();
-            let earlier = bundle.clone();
-            input.add_to(&mut bundle, file, spool).with_context(|| name.to_string())?;
-
-            for (target, kernels) in bundle.kernels_lost_since(&earlier) {
-                let kernels = report::list(kernels, MAX_NAMED_KERNELS);
-                report::warning(format!(
-                    "{name} replaces the image for {target}, and so drops {kernels}"
-                ));
+            for file in Source::open(input.path, transaction)?.files() {
+                let bytes = file.bytes(spool)?;
+                if file.is_named() || can_be_bundled(&bytes) {
+                    let earlier = bundle.clone();
+                    input.add_to(&mut bundle, bytes, spool).with_context(|| file.name(None))?;
+                    warn_of_lost_kernels(&file.name(None), &bundle, &earlier);
+                }
             }
         }
 
@@ -92,6 +91,21 @@ impl Args {
             bundle.compress_as(Compression { level: self.compression_level, version });
         }
         Ok(bundle.to_rope(spool)?)
+    }
+}
+
+fn warn_of_lost_kernels(name: &str, bundle: &Bundle, earlier: &Bundle) {
+    for (target, kernels) in bundle.kernels_lost_since(earlier) {
+        let kernels = report::list(kernels, MAX_NAMED_KERNELS);
+        report::warning(format!("{name} replaces the image for {target}, and so drops {kernels}"));
+    }
+}
+
+/// Which files of a directory or a wheel to take.
+fn can_be_bundled(file: &[u8]) -> bool {
+    match Magic::of(file) {
+        Magic::Bundle | Magic::CompressedBundle | Magic::Spirv | Magic::SizePrefixedSpirv => true,
+        _ => ElfHeader::parse(file).is_ok_and(|header| header.machine == object::elf::EM_AMDGPU),
     }
 }
 

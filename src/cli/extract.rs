@@ -1,82 +1,108 @@
 //! `offlink extract`: writes device images to files of their own.
 
-use super::files::InputFile;
+use super::selection::Selection;
+use super::{print_json, print_path, with_files};
 use crate::fatbin::{Format, Image};
-use crate::rewrite::prune;
+use crate::files::{InputFile, Source};
 use crate::sys::environment::Environment;
-use crate::sys::output::Output;
+use crate::sys::output::{Output, StagedOutput};
 use crate::sys::scratch::{sanitize, sanitized_file_name};
+use crate::sys::signals;
 use crate::sys::spool::Spool;
 use crate::sys::transaction::Transaction;
-use crate::target::{Arch, Triple};
+use crate::sys::workers::Workers;
 use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 use std::path::{Path, PathBuf};
 
 /// Write device images to a directory, and print their paths
 #[derive(clap::Args)]
 pub struct Args {
+    /// Files, directories and Python wheels
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The directory
     #[arg(short, long, value_name = "DIR", default_value = ".")]
     output: PathBuf,
-    /// Only images that can run on one of these targets
-    #[arg(long, value_name = "ID", value_delimiter = ',')]
-    arch: Vec<String>,
-    /// Only images for this triple
+    #[command(flatten)]
+    selection: Selection,
+    /// Print JSON, which also says where each image came from
     #[arg(long)]
-    triple: Option<String>,
-    /// Only images of this language: openmp, cuda, hip or sycl
-    #[arg(long)]
-    kind: Option<String>,
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Extracted {
+    images: Vec<ExtractedImage>,
+}
+
+#[derive(Serialize)]
+struct ExtractedImage {
+    #[serde(skip)]
+    exact_path: PathBuf,
+    path: String,
+    file: String,
+    member: Option<String>,
+    triple: String,
+    arch: String,
 }
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        let spool = Spool::with_files_in(environment.temporary_directory());
-        let paths = Transaction::run(&spool, |transaction| self.extract(transaction, &spool))?;
+        let extracted =
+            with_files(environment, |transaction, workers| self.extract(transaction, workers))?;
+
+        if self.json {
+            return print_json(&extracted);
+        }
+        extracted.images.iter().try_for_each(|image| print_path(&image.exact_path))
+    }
+
+    fn extract(&self, transaction: &mut Transaction, workers: &Workers) -> Result<Extracted> {
+        let sources = Source::open_all(&self.files, transaction)?;
+        let images = self.selection.images(&sources, workers)?;
         ensure!(
-            !paths.is_empty(),
+            !images.is_empty(),
             "no image matches; `offlink inspect` lists those that there are"
         );
 
-        for path in paths {
-            super::print_path(&path)?;
+        signals::watch()?;
+        std::fs::create_dir_all(&self.output)
+            .with_context(|| format!("cannot make {}", self.output.display()))?;
+
+        let numbered = images.into_iter().enumerate().collect();
+        let staged = workers.try_map(numbered, |(number, (file, image))| {
+            self.stage(file, &image, number, &workers.spool)
+        })?;
+
+        let mut images = Vec::new();
+        for (output, image) in staged {
+            transaction.add(output);
+            images.push(image);
         }
-        Ok(())
+        Ok(Extracted { images })
     }
 
-    /// Returns the paths of the images.
-    fn extract(&self, transaction: &mut Transaction, spool: &Spool) -> Result<Vec<PathBuf>> {
-        let mut files = Vec::new();
-        for path in &self.files {
-            files.push(InputFile::open(path, transaction)?);
-        }
+    fn stage(
+        &self,
+        file: &InputFile,
+        image: &Image,
+        number: usize,
+        spool: &Spool,
+    ) -> Result<(StagedOutput, ExtractedImage)> {
+        let image = image.loaded(spool).with_context(|| file.describe(&image.0))?;
+        let path = self.output.join(file_name(&file.path, &image, image.format()?, number));
+        let output = Output::exactly_at(&path).stage(&image.load(spool)?.into())?;
 
-        let mut paths = Vec::new();
-        for file in &files {
-            for image in file.images()?.into_iter().filter(|image| self.wants(image)) {
-                let bytes = image.load(spool).with_context(|| file.describe(&image))?;
-                let name = file_name(&file.path, &image, image.format()?, paths.len());
-                let path = self.output.join(name);
-
-                std::fs::create_dir_all(&self.output)
-                    .with_context(|| format!("cannot make {}", self.output.display()))?;
-                transaction.write(&Output::exactly_at(&path), &bytes.into())?;
-                paths.push(path);
-            }
-        }
-        Ok(paths)
-    }
-
-    fn wants(&self, image: &Image) -> bool {
-        let target = image.target();
-        let arch_matches = self.arch.is_empty()
-            || self.arch.iter().any(|id| prune::is_built_for(&target.arch, &Arch::new(id.trim())));
-        let triple_matches =
-            self.triple.as_ref().is_none_or(|triple| Triple::new(triple) == target.triple);
-        let kind_matches = self.kind.as_ref().is_none_or(|kind| kind == image.kind());
-        arch_matches && triple_matches && kind_matches
+        let extracted = ExtractedImage {
+            path: path.display().to_string(),
+            exact_path: path,
+            file: file.name(None),
+            member: image.member().map(String::from),
+            triple: image.triple().into(),
+            arch: image.arch().into(),
+        };
+        Ok((output, extracted))
     }
 }
 

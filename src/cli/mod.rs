@@ -11,8 +11,10 @@ mod inspect;
 mod links;
 mod old_clang;
 mod pack;
+mod printer;
 mod prune;
 mod run;
+mod selection;
 mod shim;
 
 use crate::args::{self, Invocation, Options, Role};
@@ -21,10 +23,13 @@ use crate::sys::environment::Environment;
 use crate::sys::report::{self, Reported};
 use crate::sys::scheduler::Scheduler;
 use crate::sys::trace::Trace;
+use crate::sys::transaction::Transaction;
+use crate::sys::workers::Workers;
 use crate::sys::{escape, file_name, joined, signals};
 use crate::toolchain::interception;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser};
+use printer::{Printer, print_json};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -223,6 +228,15 @@ fn report_failure(error: &anyhow::Error) -> u8 {
     }
     report::error(format_args!("{error:#}"));
     1
+}
+
+/// Does a subcommand's `work` on the user's files. Its outputs appear only if it succeeds.
+fn with_files<T>(
+    environment: &Environment,
+    work: impl FnOnce(&mut Transaction, &Workers) -> Result<T>,
+) -> Result<T> {
+    let workers = Workers::new(environment);
+    Transaction::run(&workers.spool, |transaction| work(transaction, &workers))
 }
 
 /// Prints lines of text, with their control characters escaped.

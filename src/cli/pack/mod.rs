@@ -3,7 +3,9 @@
 mod description;
 mod unpack;
 
+use crate::container::Node;
 use crate::container::offload_binary::{self, NewImage};
+use crate::files::Source;
 use crate::format::Magic;
 use crate::format::compressed::DEFAULT_LEVEL;
 use crate::format::offload::{self, ImageKind, OffloadHeader};
@@ -12,6 +14,7 @@ use crate::sys::environment::Environment;
 use crate::sys::output::Output;
 use crate::sys::spool::Spool;
 use crate::sys::transaction::Transaction;
+use crate::sys::workers::Workers;
 use crate::sys::{joined, path_from};
 use crate::target::LlvmVersion;
 use crate::toolchain::Clang;
@@ -93,16 +96,14 @@ fn respell(arg: &OsString) -> Option<OsString> {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        let spool = Spool::with_files_in(environment.temporary_directory());
-
         let mut descriptions = Vec::new();
         for text in &self.image {
             descriptions.push(ImageDescription::parse(text)?);
         }
 
-        Transaction::run(&spool, |transaction| match &self.input {
-            Some(input) => self.unpack(input, &descriptions, transaction, &spool),
-            None => self.pack(&descriptions, environment, transaction, &spool),
+        super::with_files(environment, |transaction, workers| match &self.input {
+            Some(input) => self.unpack(input, &descriptions, transaction, workers),
+            None => self.pack(&descriptions, environment, transaction, &workers.spool),
         })
     }
 
@@ -111,17 +112,17 @@ impl Args {
         input: &Path,
         descriptions: &[ImageDescription],
         transaction: &mut Transaction,
-        spool: &Spool,
+        workers: &Workers,
     ) -> Result<()> {
-        let bytes = read_file(input, transaction)?;
+        let trees = read_trees(input, transaction, workers)?;
         let mut unpacker = Unpacker {
             input,
             archive: self.archive,
             allow_missing: self.allow_missing_packages,
             transaction,
-            spool,
+            spool: &workers.spool,
         };
-        unpacker.run(bytes, descriptions)
+        unpacker.run(&trees, descriptions)
     }
 
     fn pack(
@@ -187,6 +188,27 @@ fn image_kind(path: &Path, image: &[u8], version: u32) -> ImageKind {
         ImageKind::Spirv if version == 1 => ImageKind::None,
         kind => kind,
     }
+}
+
+fn read_trees(
+    input: &Path,
+    transaction: &mut Transaction,
+    workers: &Workers,
+) -> Result<Vec<Node<'static>>> {
+    let source = if input.is_dir() {
+        Source::open(input, transaction)?
+    } else {
+        Source::of_bytes(input, read_file(input, transaction)?, transaction)?
+    };
+
+    let mut trees = Vec::new();
+    for file in source.files() {
+        // A driver may pass each input of a link, and a linker script simply has no images.
+        if !file.is_named() || Magic::of(&file.bytes(&workers.spool)?) != Magic::Unknown {
+            trees.extend(file.tree(workers)?);
+        }
+    }
+    Ok(trees)
 }
 
 /// Reads a file, or for `-` the standard input.

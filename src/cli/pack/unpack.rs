@@ -1,11 +1,9 @@
 //! Writes images out of a file, by the rules of `unbundleImages` in `llvm-offload-binary.cpp`.
 
 use super::description::ImageDescription;
-use crate::cli::files::InputFile;
-use crate::container::PackedImage;
+use crate::container::{Node, PackedImage};
 use crate::format::archive::NewMember;
-use crate::format::{Magic, symbols};
-use crate::sys::blob::Blob;
+use crate::format::symbols;
 use crate::sys::output::Output;
 use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
@@ -25,14 +23,9 @@ pub struct Unpacker<'a, 's> {
 
 impl Unpacker<'_, '_> {
     /// Writes the images that each description matches; without any description, all images.
-    pub fn run(&mut self, bytes: Blob, descriptions: &[ImageDescription]) -> Result<()> {
-        // A driver may pass each input of a link, and a linker script simply has no images.
-        let mut trees = Vec::new();
-        if Magic::of(&bytes) != Magic::Unknown {
-            trees = InputFile::new(self.input, bytes, self.transaction)?.trees()?;
-        }
+    pub fn run(&mut self, trees: &[Node], descriptions: &[ImageDescription]) -> Result<()> {
         let mut images = Vec::new();
-        for tree in &trees {
+        for tree in trees {
             images.extend(tree.packed_images()?);
         }
 
