@@ -53,6 +53,7 @@ mod cli;
 mod fatbin;
 mod files;
 mod rewrite;
+mod survey;
 
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use std::path::Path;
 const LAYERS: &[&str] = &[
     "target", "format", "sys", "toolchain", "cache", "container", "graph", "exec", "backend",
     "args", "inputs", "select", "plan", "package", "register", "host", "explain", "link",
-    "files", "rewrite", "fatbin", "capi", "cli", "fuzzing", "lib", "main",
+    "files", "rewrite", "fatbin", "survey", "capi", "cli", "fuzzing", "lib", "main",
 ];
 
 /// The text of each source file, by the path of its module, such as `sys::blob`.

@@ -6,7 +6,6 @@ mod completions;
 mod doctor;
 mod explain;
 mod extract;
-mod files;
 mod inspect;
 mod links;
 mod old_clang;

@@ -53,11 +53,6 @@ pub fn is_known_format(start: &[u8]) -> bool {
     }
 }
 
-/// Like [`parse`], for a member of a thin archive, which may be any kind of file.
-pub fn parse_member(name: bstr::BString, file: Data<'_>) -> Result<Node<'_>> {
-    Ok(parse_at_depth(file, 0)?.at(Position::Member { name }))
-}
-
 /// `depth` is the number of archives around `file`.
 fn parse_at_depth(file: Data<'_>, depth: usize) -> Result<Node<'_>> {
     let bytes = file.bytes()?;

@@ -40,7 +40,7 @@ mod unlinked;
 pub use data::Data;
 pub use file::{
     MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, RECOGNITION_SIZE, is_known_format, parse,
-    parse_member, parse_thin_archive,
+    parse_thin_archive,
 };
 pub use group::ImageGroup;
 pub use host::fat_binaries_size;

@@ -65,6 +65,19 @@ impl Kernel {
     pub fn demangled(&self) -> String {
         demangle(self.name.as_bytes())
     }
+
+    /// Its resources, whatever its vendor, under the names that reports give them.
+    pub(crate) fn named_resources(&self) -> Vec<(&'static str, u64)> {
+        let mut named = Vec::new();
+        if let Some(Resources { sgprs, vgprs, agprs, lds, scratch }) = self.resources {
+            named.extend([("sgprs", sgprs), ("vgprs", vgprs), ("agprs", agprs)]);
+            named.extend([("lds", lds), ("scratch", scratch)]);
+        }
+        if let Some(NvidiaResources { registers, shared, stack }) = self.nvidia_resources {
+            named.extend([("registers", registers), ("shared", shared), ("stack", stack)]);
+        }
+        named
+    }
 }
 
 pub(super) fn list(image: &[u8], format: Format) -> Result<Vec<Kernel>> {
@@ -116,7 +129,7 @@ fn spirv_kernels(module: &[u8]) -> Result<Vec<Kernel>> {
 
 fn cubin_kernels(image: &[u8]) -> Result<Vec<Kernel>> {
     let mut kernels = Vec::new();
-    for CubinKernel { name, size, registers, shared, stack } in cubin::kernels(image)? {
+    for CubinKernel { name, size, registers, shared, stack, .. } in cubin::kernels(image)? {
         let mut kernel = Kernel::new(name, Some(size));
         kernel.nvidia_resources = Some(NvidiaResources { registers, shared, stack });
         kernels.push(kernel);

@@ -3,6 +3,7 @@
 use super::bitcode::Bitcode;
 use super::{Cursor, Magic, Result, malformed, pod_struct, spirv};
 use bstr::ByteSlice;
+use cpp_demangle::DemangleOptions;
 use object::read::elf::{ElfFile, FileHeader};
 use object::{Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolFlags, SymbolKind, elf};
 
@@ -30,9 +31,21 @@ pub fn definitions(bytes: &[u8]) -> Result<Vec<&[u8]>> {
 
 /// A C++ name as its author wrote it; any other name as it is.
 pub fn demangle(name: &[u8]) -> String {
+    demangle_with(name, &DemangleOptions::new())
+}
+
+/// Like [`demangle`], without a function's parameters and result: `blas::gemm<float>`.
+pub fn qualified_name(name: &[u8]) -> String {
+    let name = demangle_with(name, &DemangleOptions::new().no_params().no_return_type());
+
+    // SYCL names a kernel by the symbol for the name of a type.
+    name.strip_prefix("typeinfo name for ").map(String::from).unwrap_or(name)
+}
+
+fn demangle_with(name: &[u8], options: &DemangleOptions) -> String {
     if name.starts_with(b"_Z")
         && let Ok(symbol) = cpp_demangle::Symbol::new(name)
-        && let Ok(demangled) = symbol.demangle()
+        && let Ok(demangled) = symbol.demangle_with_options(options)
     {
         return demangled;
     }
