@@ -104,6 +104,7 @@ features = {
     "autotools": "libtoolize",
     "ccache": "ccache",
     "clang-16": tools / "old-clang/.complete",
+    "browser": "chromedriver",
     "clang-19": tools / "openmp-19/.complete",
     "cmake-4": tools / "cmake-4/.complete",
     "conda-clang": tools / "clang-23/.complete",

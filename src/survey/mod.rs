@@ -5,6 +5,7 @@
 
 mod names;
 pub mod sizes;
+pub mod treemap;
 
 pub use names::Names;
 

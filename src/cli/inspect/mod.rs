@@ -6,8 +6,11 @@ mod table;
 use super::with_files;
 use crate::files::Source;
 use crate::survey::sizes::{self, Duplicate, Template};
-use crate::survey::{self, Depth, FileSurvey, Names};
+use crate::survey::{self, Depth, FileSurvey, Names, treemap};
 use crate::sys::environment::Environment;
+use crate::sys::output::Output;
+use crate::sys::report;
+use crate::sys::transaction::Transaction;
 use crate::sys::workers::Workers;
 use anyhow::Result;
 use std::path::PathBuf;
@@ -27,6 +30,12 @@ pub struct Args {
     /// Print JSON, with an element per image
     #[arg(long)]
     json: bool,
+    /// Write a web page with a treemap of the files, GPUs, templates and kernels
+    #[arg(long, conflicts_with_all = ["json", "kernels", "templates", "duplicates"])]
+    html: bool,
+    /// Where --html writes its page, if not to standard output
+    #[arg(short, long, value_name = "PAGE", requires = "html")]
+    output: Option<PathBuf>,
     /// Files, directories and Python wheels
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -52,12 +61,16 @@ impl Args {
             transaction.check_inputs()?;
             workers.hide_progress();
 
-            self.list(&sources, &surveys, workers)
+            if self.html {
+                self.write_page(&surveys, transaction, workers)
+            } else {
+                self.list(&sources, &surveys, workers)
+            }
         })
     }
 
     fn depth(&self) -> Depth {
-        if self.kernels || self.templates || self.duplicates || self.json {
+        if self.kernels || self.templates || self.duplicates || self.json || self.html {
             Depth::Kernels
         } else {
             Depth::Headers
@@ -83,5 +96,24 @@ impl Args {
             duplicates: self.duplicates.then(|| sizes::duplicates(&files)),
         };
         if self.json { json::print(&listing) } else { table::print(&listing) }
+    }
+
+    fn write_page(
+        &self,
+        surveys: &[Vec<FileSurvey>],
+        transaction: &mut Transaction,
+        workers: &Workers,
+    ) -> Result<()> {
+        let files: Vec<_> = surveys.iter().flatten().collect();
+        for survey in &files {
+            if let Some(why) = &survey.unread {
+                report::warning(format!("{}: {why}", survey.file.name(None)));
+            }
+        }
+
+        let demangled = Names::demangled(&files, workers);
+        let page = treemap::page(&files, &demangled, &Names::templates(&files, workers));
+        let output = Output::new(self.output.as_deref().unwrap_or("-".as_ref()))?;
+        transaction.write(&output, &page.into_bytes().into())
     }
 }
