@@ -4,6 +4,7 @@
 //! `clang-linker-wrapper`. It keeps no global state, prints nothing and never exits.
 //!
 //! - [`read`] lists the device images in an object, library, program or bare fat binary.
+//! - [`check`] says whether given GPUs can launch all the kernels in such a file.
 //! - [`Bundle`] builds a HIP fat binary.
 //! - [`Tools`] links AMD code objects and makes SPIR-V, by running LLVM's tools.
 //!
@@ -62,5 +63,6 @@ pub mod fuzzing;
 #[doc(hidden)]
 pub use cli::main;
 pub use fatbin::{
-    Bundle, Error, Format, Image, Kernel, NvidiaResources, Resources, Tools, read, size_prefixed,
+    Bundle, Coverage, Error, Format, Gap, Image, Kernel, NvidiaResources, Resources, Tools, check,
+    read, size_prefixed,
 };

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod cache;
+mod check;
 mod completions;
 mod doctor;
 mod explain;
@@ -52,6 +53,7 @@ enum Cli {
     Doctor(doctor::Args),
     Inspect(inspect::Args),
     Extract(extract::Args),
+    Check(check::Args),
     Pack(pack::Args),
     Bundle(bundle::Args),
     Prune(prune::Args),
@@ -180,6 +182,7 @@ fn subcommand(mut args: Vec<OsString>, environment: &Environment) -> Result<()> 
         Cli::Doctor(args) => args.run(environment),
         Cli::Inspect(args) => args.run(environment),
         Cli::Extract(args) => args.run(environment),
+        Cli::Check(args) => args.run(environment),
         Cli::Pack(args) => args.run(environment),
         Cli::Bundle(args) => args.run(environment),
         Cli::Prune(args) => args.run(environment),

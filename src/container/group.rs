@@ -1,10 +1,15 @@
 //! The sets of images among which a GPU chooses.
 
 use super::node::{FoundImage, Node, NodeKind, Position};
+use crate::format::elf::ElfHeader;
+use crate::format::nvidia::{EntryKind, cubin, ptx};
 use crate::target::Arch;
 use crate::target::loading::{self, Choice, Code};
 use bstr::BString;
 use std::collections::BTreeMap;
+
+/// An image without code has only headers and a few notes.
+const MAX_STUB_SIZE: u64 = 16 << 10;
 
 /// Images of the same kernels for different targets: a fat binary, or what an object has in place
 /// of one until it is linked.
@@ -30,6 +35,20 @@ impl ImageGroup<'_> {
         }
     }
 
+    /// Whether this fatbinary has no function and no variable, so that no GPU misses it. nvcc adds
+    /// one to each file that it links, for its default GPU unless the link names others.
+    pub fn is_stub(&self) -> bool {
+        self.images.iter().all(|image| {
+            let is_empty = match image.label.nvidia_kind {
+                _ if image.data.size() > MAX_STUB_SIZE => return false,
+                Some(EntryKind::Cubin) => cubin::is_empty,
+                Some(EntryKind::Ptx) => ptx::is_empty,
+                _ => return false,
+            };
+            image.data.bytes().is_ok_and(is_empty)
+        })
+    }
+
     pub fn codes(&self) -> Vec<Code> {
         self.images.iter().map(|image| image.label.code()).collect()
     }
@@ -43,6 +62,32 @@ impl<'a> Node<'a> {
         groups
     }
 
+    /// The archive member, if any, of each fat binary that has no image and so makes no group.
+    pub fn empty_fat_binaries(&self) -> Vec<Option<String>> {
+        let is_fat_binary = matches!(
+            self.kind,
+            NodeKind::Bundle | NodeKind::CompressedBundle(_) | NodeKind::NvidiaFatbinary
+        );
+        let mut members = Vec::new();
+        if is_fat_binary && self.images().is_empty() {
+            members.push(None);
+        }
+        members.extend(self.children.iter().flat_map(Self::empty_fat_binaries));
+
+        if let Position::Member { name } = &self.position {
+            for member in &mut members {
+                member.get_or_insert_with(|| name.to_string());
+            }
+        }
+        members
+    }
+
+    /// Whether this is a program or a shared library.
+    pub fn is_linked_file(&self) -> bool {
+        let header = self.data.bytes().ok().and_then(|bytes| ElfHeader::parse(bytes).ok());
+        header.is_some_and(|header| !header.is_relocatable())
+    }
+
     fn collect_groups(&self, outer_member: Option<&BString>, groups: &mut Vec<ImageGroup<'a>>) {
         let member = match &self.position {
             Position::Member { name } => Some(name),
@@ -50,7 +95,10 @@ impl<'a> Node<'a> {
         };
 
         let chooser = match self.kind {
-            NodeKind::Archive | NodeKind::FatBinaries | NodeKind::Bitcode => Chooser::Runtime,
+            NodeKind::Archive
+            | NodeKind::FatBinaries
+            | NodeKind::DpcppImages
+            | NodeKind::Bitcode => Chooser::Runtime,
             NodeKind::Object => Chooser::DeviceLink,
             NodeKind::OffloadBinaries => {
                 return add_groups(&[self], member, Chooser::DeviceLink, groups);

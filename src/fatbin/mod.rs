@@ -1,12 +1,15 @@
 //! Fat binaries as things to look into, build and shrink. This is the public library.
 
 mod bundle;
+mod check;
 mod image;
 mod image_format;
 mod kernels;
 mod tools;
 
 pub use bundle::Bundle;
+pub use check::{Coverage, Gap, check};
+pub(crate) use check::{check_tree, parse_gpu};
 pub use image::Image;
 pub use image_format::Format;
 pub use kernels::{Kernel, NvidiaResources, Resources};

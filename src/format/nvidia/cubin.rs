@@ -27,6 +27,8 @@ const UNBOUNDED: u32 = u32::MAX;
 
 pub struct CubinKernel<'a> {
     pub name: &'a [u8],
+    /// Its index in the symbol table.
+    pub symbol: usize,
     /// The bytes of its code.
     pub size: u64,
     pub registers: u64,
@@ -69,6 +71,7 @@ pub fn kernels(cubin: &[u8]) -> Result<Vec<CubinKernel<'_>>> {
         let index = symbol.index().0;
         kernels.push(CubinKernel {
             name,
+            symbol: index,
             size: symbol.size(),
             registers: attributes.get(ATTRIBUTE_REGISTERS, index),
             shared: shared_sizes.get(name).copied().unwrap_or(0),
@@ -76,6 +79,15 @@ pub fn kernels(cubin: &[u8]) -> Result<Vec<CubinKernel<'_>>> {
         });
     }
     Ok(kernels)
+}
+
+/// Whether the cubin is sound, and defines no function and no variable.
+pub fn is_empty(cubin: &[u8]) -> bool {
+    const CONTENTS: [&str; 3] = [".text", ".nv.global", ".nv.constant"];
+
+    let Ok(file) = object::File::parse(cubin) else { return false };
+    let mut names = file.sections().map(|section| section.name().unwrap_or_default());
+    !names.any(|name| CONTENTS.iter().any(|start| name.starts_with(start)))
 }
 
 fn is_kernel(symbol: &object::Symbol) -> bool {

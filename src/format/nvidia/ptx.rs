@@ -36,6 +36,11 @@ pub fn arch(bytes: &[u8]) -> Option<&str> {
     arch.to_str().ok().filter(|arch| arch.starts_with("sm_"))
 }
 
+/// Whether `ptx` has no function and no variable.
+pub fn is_empty(ptx: &[u8]) -> bool {
+    ![ENTRY, ".func", ".global", ".const"].iter().any(|directive| ptx.contains_str(directive))
+}
+
 /// The kernels that `ptx` defines.
 pub fn kernels(ptx: &[u8]) -> Vec<PtxKernel<'_>> {
     let mut kernels = Vec::new();
