@@ -4,6 +4,7 @@ mod bundle;
 mod cache;
 mod check;
 mod completions;
+mod diff;
 mod doctor;
 mod explain;
 mod extract;
@@ -54,6 +55,7 @@ enum Cli {
     Inspect(inspect::Args),
     Extract(extract::Args),
     Check(check::Args),
+    Diff(diff::Args),
     Pack(pack::Args),
     Bundle(bundle::Args),
     Prune(prune::Args),
@@ -183,6 +185,7 @@ fn subcommand(mut args: Vec<OsString>, environment: &Environment) -> Result<()> 
         Cli::Inspect(args) => args.run(environment),
         Cli::Extract(args) => args.run(environment),
         Cli::Check(args) => args.run(environment),
+        Cli::Diff(args) => args.run(environment),
         Cli::Pack(args) => args.run(environment),
         Cli::Bundle(args) => args.run(environment),
         Cli::Prune(args) => args.run(environment),

@@ -3,6 +3,7 @@
 //! `inspect` and `diff` work from a survey, so their memory grows with the number of kernels and
 //! not with the size of the files.
 
+pub mod diff;
 mod names;
 pub mod sizes;
 pub mod treemap;
