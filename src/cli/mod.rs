@@ -5,6 +5,7 @@ mod cache;
 mod check;
 mod completions;
 mod diff;
+mod disassemble;
 mod doctor;
 mod explain;
 mod extract;
@@ -56,6 +57,7 @@ enum Cli {
     Extract(extract::Args),
     Check(check::Args),
     Diff(diff::Args),
+    Disassemble(disassemble::Args),
     Pack(pack::Args),
     Bundle(bundle::Args),
     Prune(prune::Args),
@@ -186,6 +188,7 @@ fn subcommand(mut args: Vec<OsString>, environment: &Environment) -> Result<()> 
         Cli::Extract(args) => args.run(environment),
         Cli::Check(args) => args.run(environment),
         Cli::Diff(args) => args.run(environment),
+        Cli::Disassemble(args) => args.run(environment),
         Cli::Pack(args) => args.run(environment),
         Cli::Bundle(args) => args.run(environment),
         Cli::Prune(args) => args.run(environment),

@@ -96,14 +96,13 @@ impl<'a> Linkage<'a> {
 
 pub struct SpirvKernel<'a> {
     pub name: &'a [u8],
-    /// The ID of its function.
-    pub id: u32,
-    /// The bytes of that function, and of those that it is the first kernel to call. An entry
-    /// point is often no more than one call.
+    /// The ID of its function, and of those that it is the first kernel to call. An entry point is
+    /// often no more than one call.
+    pub functions: Vec<u32>,
+    /// The bytes of those functions.
     pub size: u64,
 }
 
-#[derive(Default)]
 struct Function {
     size: u64,
     callees: Vec<u32>,
@@ -113,7 +112,7 @@ impl<'a> SpirvKernel<'a> {
     fn from_entry_point(mut operands: Cursor<'a>) -> Result<Self> {
         let _model = operands.u32()?;
         let id = operands.u32()?;
-        Ok(Self { name: take_string(&mut operands)?, id, size: 0 })
+        Ok(Self { name: take_string(&mut operands)?, functions: vec![id], size: 0 })
     }
 }
 
@@ -135,9 +134,10 @@ pub fn kernels(bytes: &[u8]) -> Result<Vec<SpirvKernel<'_>>> {
     }
 
     for kernel in &mut kernels {
-        let mut reached = vec![kernel.id];
+        let mut reached = std::mem::take(&mut kernel.functions);
         while let Some(id) = reached.pop() {
-            let function = functions.remove(&id).unwrap_or_default();
+            let Some(function) = functions.remove(&id) else { continue };
+            kernel.functions.push(id);
             kernel.size += function.size;
             reached.extend(function.callees);
         }
