@@ -14,7 +14,7 @@ use crate::inputs::{Convention, Inputs};
 use crate::package::{self, FormatVersions, LinkedImage, Package};
 use crate::plan::{self, DevicePlan, Divider, HostProgram};
 use crate::register;
-use crate::select::{self, LiveObjects, Selection};
+use crate::select::{self, LibrarySources, LiveObjects, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::command::Command;
 use crate::sys::diagnostic::Diagnostic;
@@ -192,8 +192,9 @@ fn run_stages(
 
     // Group the images of the live objects by target.
     let live_objects = attempt.live_objects.clone();
-    let selection = trace
-        .stage("select", || select(options, inputs, live_objects, runner.environment, scheduler))?;
+    let selection = trace.stage("select", || {
+        select(invocation, inputs, live_objects, runner.environment, scheduler)
+    })?;
     transcript.report(selection_warnings(&selection, inputs, options))?;
 
     // Have a back end plan the actions for each target. Nothing runs yet.
@@ -328,7 +329,7 @@ pub fn explain(
         report::warning(problem);
     }
     let live_objects = predict(invocation, inputs, linker, scheduler);
-    let selection = select(options, inputs, live_objects, environment, scheduler)?;
+    let selection = select(invocation, inputs, live_objects, environment, scheduler)?;
     let mut warnings = selection_warnings(&selection, inputs, options);
     warnings.extend(select::expected_losses(&selection, inputs));
     Transcript::direct(false).report(warnings)?;
@@ -406,16 +407,21 @@ fn predict(
 }
 
 fn select<'a>(
-    options: &Options,
+    invocation: &Invocation,
     inputs: &'a Inputs,
     live_objects: LiveObjects,
     environment: &Environment,
     scheduler: &Scheduler,
 ) -> Result<Selection<'a>> {
+    let Invocation { options, line, .. } = invocation;
+
     // Images that the user brings replace all others.
     let mut groups = Vec::new();
     if options.overrides.is_empty() {
-        groups = select::group_by_target(inputs, &live_objects, &options.requested, scheduler)?;
+        let libraries =
+            LibrarySources { device_linker: &options.device_linker, host_dirs: &line.search_dirs };
+        let requested = &options.requested;
+        groups = select::group_by_target(inputs, &live_objects, requested, libraries, scheduler)?;
     }
 
     let caller_version = Clang::caller(environment).and_then(|clang| clang.major);

@@ -15,7 +15,7 @@ mod tests;
 
 pub use gnu_option::takes_separate_value;
 pub use line::{CommandLine, InputArg, InputFlags, Syntax};
-pub use options::{ArchiveRule, ExplainFormat, Options};
+pub use options::{ArchiveRule, DeviceArgs, ExplainFormat, Options};
 pub use own_options::{from_environment, help};
 pub use response_files::expand_response_files;
 

@@ -6,6 +6,7 @@
 //! If the host link belies the prediction, [`correct`] gives the set for a second attempt.
 
 mod correction;
+mod device_libraries;
 mod device_references;
 mod host;
 mod libcalls;
@@ -18,6 +19,7 @@ mod tests;
 mod warnings;
 
 pub use correction::{LinkerAnswer, correct, has_untraceable_member, left_out_members_expecting};
+pub use device_libraries::LibrarySources;
 pub use live::predict_live_objects;
 pub use missing_entries::MissingEntries;
 pub use warnings::{expected_losses, warnings};
@@ -47,6 +49,11 @@ pub enum Reason {
     Device {
         symbol: Vec<u8>,
         by: ObjectId,
+    },
+    /// The same, where an argument of the device linker needs it: the object `by`, or an option.
+    DeviceLinker {
+        symbol: Vec<u8>,
+        by: Option<String>,
     },
     /// We cannot tell whether the object is needed, for this reason, so we keep its device code.
     Fallback(String),
@@ -90,11 +97,12 @@ pub fn group_by_target<'a>(
     inputs: &'a Inputs,
     live_objects: &LiveObjects,
     requested: &[Arch],
+    library_sources: LibrarySources,
     scheduler: &Scheduler,
 ) -> Result<Vec<Group<'a>>> {
     let mut groups = targets::group(inputs, live_objects, requested)?;
     for group in &mut groups {
-        device_references::add_needed(group, inputs, live_objects, scheduler)?;
+        device_references::add_needed(group, inputs, live_objects, library_sources, scheduler)?;
     }
     Ok(groups)
 }
@@ -148,6 +156,12 @@ impl Reason {
             Self::Extracted => "the host linker extracted it".into(),
             Self::Device { symbol, by } => {
                 format!("the device code of {} needs {}", inputs.objects[*by], demangle(symbol))
+            }
+            Self::DeviceLinker { symbol, by: None } => {
+                format!("the device link asks for {}", demangle(symbol))
+            }
+            Self::DeviceLinker { symbol, by: Some(by) } => {
+                format!("{by} needs {} in the device link", demangle(symbol))
             }
             Self::Fallback(why) => format!("kept in doubt: {why}"),
             Self::AllMembers => "--wrapper-archives=all".into(),

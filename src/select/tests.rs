@@ -30,7 +30,9 @@ impl<'a> TestSelection<'a> {
 
     fn select(&self) -> Result<Selection<'_>> {
         let Self { inputs, live_objects, requested, .. } = self;
-        let groups = group_by_target(inputs, live_objects, requested, &Scheduler::fixed(1))?;
+        let sources = LibrarySources { device_linker: &Default::default(), host_dirs: &[] };
+        let groups =
+            group_by_target(inputs, live_objects, requested, sources, &Scheduler::fixed(1))?;
         Selection::new(inputs, live_objects.clone(), groups, None)
     }
 
