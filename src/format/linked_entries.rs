@@ -1,12 +1,14 @@
 //! Reads the tables of offload entries from a linked ELF or PE file, as the registration will see
 //! them at start-up. This needs no symbols, so it works on a stripped file.
 
-use super::c_string;
 use super::entry::{EntryField, EntryLayout, EntryTable};
+use super::{c_string, offload};
 use crate::target::LlvmVersion;
+use bstr::ByteSlice;
 use foldhash::HashMap;
 use object::{BinaryFormat, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable};
 use object::{Relocation, RelocationTarget};
+use std::ops::Range;
 
 /// A Windows linker cuts the names of a program's sections to this length.
 const PE_NAME_LENGTH: usize = 8;
@@ -41,6 +43,46 @@ pub fn read(bytes: &[u8]) -> Option<Vec<LinkedTable<'_>>> {
 
     let memory = Memory::new(&file, &places);
     places.iter().map(|place| read_table(&memory, place)).collect()
+}
+
+/// Whether an entry for one of `names` may lie somewhere in the file, outside the tables that
+/// [`read`] finds. Wherever a script has moved it, an entry still points at its name.
+pub fn may_hide_an_entry<'n>(bytes: &[u8], names: impl IntoIterator<Item = &'n [u8]>) -> bool {
+    let Ok(file) = object::File::parse(bytes) else { return true };
+    if has_android_relocations(&file) {
+        return true;
+    }
+
+    let everywhere = Place { table: EntryTable::Shared, start: 0, end: u64::MAX };
+    let memory = Memory::new(&file, &[everywhere]);
+
+    // OpenMP's descriptor has the start and the end of an image, and a name may begin at that end.
+    let images = addresses_of_section(&file, offload::SECTION);
+    let is_end_of_image = |pointer: u64| {
+        let start = memory.pointer_before(pointer);
+        start.is_some_and(|start| images.contains(&start))
+    };
+
+    for name in names {
+        for address in memory.addresses_of(&[name, b"\0"].concat()) {
+            if !memory.pointers_to(address).into_iter().all(is_end_of_image) {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+/// Empty if there is no such section.
+fn addresses_of_section(file: &object::File, name: &str) -> Range<u64> {
+    let Some(section) = file.section_by_name(name) else { return 0..0 };
+    section.address()..section.address().saturating_add(section.size())
+}
+
+/// lld's `--pack-dyn-relocs=android` writes pointers in a form that we do not read.
+fn has_android_relocations(file: &object::File) -> bool {
+    let section = file.section_by_name(".rela.dyn");
+    section.is_some_and(|section| section.data().is_ok_and(|data| data.starts_with(b"APS2")))
 }
 
 /// Where a table lies in memory.
@@ -140,6 +182,7 @@ struct Memory<'a> {
     /// The pointers that the loader writes into the tables, by their addresses. lld leaves zeros
     /// in their place.
     relocated: HashMap<u64, u64>,
+    relocation_table: Range<u64>,
     pointer_size: u8,
     is_little_endian: bool,
     is_pe: bool,
@@ -164,6 +207,7 @@ impl<'a> Memory<'a> {
         Self {
             sections,
             relocated,
+            relocation_table: addresses_of_section(file, ".rela.dyn"),
             pointer_size: if file.is_64() { 8 } else { 4 },
             is_little_endian: file.is_little_endian(),
             is_pe: file.format() == BinaryFormat::Pe,
@@ -176,6 +220,39 @@ impl<'a> Memory<'a> {
             let offset = usize::try_from(address.checked_sub(start)?).ok()?;
             contents.get(offset..).filter(|rest| !rest.is_empty())
         })
+    }
+
+    /// Each address at which `bytes` occur.
+    fn addresses_of(&self, bytes: &[u8]) -> Vec<u64> {
+        let mut addresses = Vec::new();
+        for &(start, contents) in &self.sections {
+            let offsets = contents.find_iter(bytes);
+            addresses.extend(offsets.map(|offset| start.wrapping_add(offset as u64)));
+        }
+        addresses
+    }
+
+    /// The address of each pointer to `target`.
+    fn pointers_to(&self, target: u64) -> Vec<u64> {
+        let mut encoded = target.to_le_bytes()[..self.pointer_size.into()].to_vec();
+        if !self.is_little_endian {
+            encoded.reverse();
+        }
+
+        let mut pointers = self.addresses_of(&encoded);
+        // A relocation's own addend is no pointer.
+        pointers.retain(|pointer| !self.relocation_table.contains(pointer));
+        for (&pointer, &value) in &self.relocated {
+            if value == target {
+                pointers.push(pointer);
+            }
+        }
+        pointers
+    }
+
+    fn pointer_before(&self, address: u64) -> Option<u64> {
+        let field = EntryField { offset: 0, size: self.pointer_size };
+        self.pointer(address.checked_sub(self.pointer_size.into())?, field)
     }
 
     fn integer(&self, entry: u64, field: EntryField) -> Option<u64> {

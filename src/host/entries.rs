@@ -74,7 +74,7 @@ impl TableCheck {
         }
 
         let tables = linked_entries::read(output)?;
-        if expected.misses_a_table(&tables, line) {
+        if expected.misses_a_table(&tables, output, line) {
             return None;
         }
 
@@ -192,15 +192,22 @@ impl Expected<'_> {
 
     /// Whether the output lacks a table whose absence proves nothing. A script may have merged it
     /// into another section, and `--gc-sections` removes one that no registration refers to.
-    fn misses_a_table(&self, tables: &[LinkedTable], line: &CommandLine) -> bool {
+    fn misses_a_table(&self, tables: &[LinkedTable], output: &[u8], line: &CommandLine) -> bool {
         let is_missing = |entry: &OffloadEntry| {
             entry.table().is_some_and(|own| tables.iter().all(|linked| linked.table != own))
         };
 
-        let mut live = self.live_objects.keys().flat_map(|&id| self.inputs.objects[id].entries());
-        if live.any(|entry| self.will_register(entry) && is_missing(entry)) {
-            return true;
+        // One entry of each object is enough to tell a merged table from a discarded one.
+        let mut samples = Vec::new();
+        for &id in self.live_objects.keys() {
+            let mut entries = self.inputs.objects[id].entries().iter();
+            let sample = entries.find(|entry| self.will_register(entry) && is_missing(entry));
+            samples.extend(sample.map(|entry| &entry.name[..]));
         }
+        if !samples.is_empty() {
+            return linked_entries::may_hide_an_entry(output, samples);
+        }
+
         (line.gc_sections || line.has_script()) && self.left_out_entries().any(is_missing)
     }
 
