@@ -135,6 +135,21 @@ impl ExplainedTarget {
     }
 }
 
+/// The commands of each goal and their use of the cache, where another driver has chosen the inputs.
+pub fn of_goals(executor: &Executor, execution: &Execution) -> String {
+    let mut text = String::new();
+    for (id, goal) in execution.plan.goals() {
+        text += &format!("{}, for HIP's old driver\n", escape::one_line(&goal.label));
+        for origin in execution.plan.origins(goal.result) {
+            if !origin.bytes.is_empty() {
+                text += &format!("  {}\n", escape::one_line(origin.name));
+            }
+        }
+        text += &ExplainedWork::new(id, executor, execution).to_string();
+    }
+    text
+}
+
 impl ExplainedWork {
     fn new(goal: GoalId, executor: &Executor, execution: &Execution) -> Self {
         let (cache, cache_reason) = name_and_reason(execution.cache_use(goal));

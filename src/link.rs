@@ -2,6 +2,7 @@
 //! value, its diagnostics included. Only this module prints them.
 
 mod attempt;
+pub mod hip_driver;
 mod setup;
 mod split_failures;
 mod transcript;
@@ -9,6 +10,7 @@ mod transcript;
 use crate::args::{ExplainFormat, Invocation, Options};
 use crate::exec::{self, Execution, Executor};
 use crate::explain::Explanation;
+use crate::graph::Plan;
 use crate::host::{HostLink, TableCheck};
 use crate::inputs::{Convention, Inputs};
 use crate::package::{self, FormatVersions, LinkedImage, Package};
@@ -210,7 +212,7 @@ fn run_stages(
     transcript.report(plan.warnings.clone())?;
 
     // Run the actions in parallel, through the cache.
-    let mut execution = execute(plan, executor, options, trace);
+    let mut execution = execute(&plan.graph, executor, options, trace);
 
     // A target whose pieces fail is linked whole, so that any error is the whole link's.
     let failed_splits = split_failures::find(plan, &execution)?;
@@ -219,7 +221,7 @@ fn run_stages(
         executor.remember(&execution);
         whole_plan = make_plan(executor, &failed_splits)?;
         plan = &whole_plan;
-        execution = execute(plan, executor, options, trace);
+        execution = execute(&plan.graph, executor, options, trace);
         transcript.report(split_failures::warnings(&failed_splits, &execution))?;
     }
 
@@ -245,7 +247,8 @@ fn run_stages(
             executor.remember(&execution);
         }
     }
-    let images = collect_images(plan, &execution, transcript)?;
+    report_execution(&execution, transcript)?;
+    let images = collect_images(plan, &execution);
 
     // Warn of what the images lack, and wrap them as their runtimes expect them.
     let mut warnings = package::launch_warnings(&images, &selection.live_objects, inputs);
@@ -455,7 +458,7 @@ fn check_preconditions(inputs: &Inputs, linker: Option<&Linker>, options: &Optio
 }
 
 fn execute<'p>(
-    plan: &'p DevicePlan,
+    plan: &'p Plan,
     executor: &Executor,
     options: &Options,
     trace: &Trace,
@@ -463,21 +466,17 @@ fn execute<'p>(
     let execution = trace.stage("device link", || {
         // The progress lines would be torn by the commands that these options print.
         if options.verbose || options.dry_run {
-            return executor.run(&plan.graph, &Progress::hidden());
+            return executor.run(plan, &Progress::hidden());
         }
-        let labels = plan.graph.goals().map(|(_, goal)| goal.label.clone()).collect();
-        Progress::during(labels, |progress| executor.run(&plan.graph, progress))
+        let labels = plan.goals().map(|(_, goal)| goal.label.clone()).collect();
+        Progress::during(labels, |progress| executor.run(plan, progress))
     });
     execution.add_to_trace(trace);
     execution
 }
 
-/// Shows what the tools printed, and returns the images if all were made.
-fn collect_images<'a>(
-    plan: &'a DevicePlan,
-    execution: &Execution,
-    transcript: &mut Transcript,
-) -> Result<Vec<LinkedImage<'a>>> {
+/// Shows what the tools printed, and fails if one of them did.
+fn report_execution(execution: &Execution, transcript: &mut Transcript) -> Result<()> {
     // After a signal, the tools' failures are not news.
     signals::check()?;
     transcript.standard_output(execution.standard_output());
@@ -487,13 +486,16 @@ fn collect_images<'a>(
     if let Some(status) = execution.failure_status() {
         bail!(Reported { status });
     }
+    Ok(())
+}
 
+fn collect_images<'a>(plan: &'a DevicePlan, execution: &Execution) -> Vec<LinkedImage<'a>> {
     let mut images = Vec::new();
     for planned in &plan.images {
         let bytes = execution.result(planned.goal).unwrap_or_default();
         images.push(LinkedImage { planned, bytes });
     }
-    Ok(images)
+    images
 }
 
 fn kinds_with_entries(

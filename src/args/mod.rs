@@ -5,6 +5,7 @@ mod coff;
 mod gnu;
 mod gnu_option;
 mod gnu_option_names;
+mod hip_driver;
 mod line;
 mod options;
 mod own_options;
@@ -14,6 +15,7 @@ mod table;
 mod tests;
 
 pub use gnu_option::takes_separate_value;
+pub use hip_driver::{BundlerArgs, LldArgs};
 pub use line::{CommandLine, InputArg, InputFlags, Syntax};
 pub use options::{ArchiveRule, DeviceArgs, ExplainFormat, Options};
 pub use own_options::{from_environment, help};

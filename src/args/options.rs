@@ -1,6 +1,7 @@
 //! What our own options and variables ask for.
 
 use crate::backend::pieces::Policy;
+use crate::sys::scheduler::Scheduler;
 use crate::target::{Arch, OffloadKind, Target, Triple};
 use bstr::ByteSlice;
 use std::ffi::{OsStr, OsString};
@@ -136,4 +137,16 @@ pub struct Options {
     /// An empty path stands for a file beside the output.
     pub time_trace: Option<PathBuf>,
     pub time_trace_granularity: u64,
+}
+
+impl Options {
+    /// `scheduler`, with the number of jobs that these options allow.
+    pub fn limit_jobs(&self, scheduler: Scheduler) -> Scheduler {
+        match self.jobs {
+            Some(limit) => scheduler.with_limit(limit),
+            // A launcher queues jobs itself, so this machine's cores are no limit.
+            None if !self.launcher.is_empty() => scheduler.with_limit(usize::MAX),
+            None => scheduler,
+        }
+    }
 }

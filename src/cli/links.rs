@@ -14,11 +14,11 @@ pub struct Links {
 }
 
 impl Links {
-    /// The links for clang's linker wrapper and its packager, and one for each of `linkers`.
-    pub fn new(linkers: impl IntoIterator<Item = String>) -> Result<Self> {
+    /// The links for clang's linker wrapper and its packager, and one for each of `others`.
+    pub fn new(others: impl IntoIterator<Item = String>) -> Result<Self> {
         let mut names = vec![super::WRAPPER.to_owned()];
         names.extend(super::PACKAGERS.map(String::from));
-        names.extend(linkers);
+        names.extend(others);
 
         let executable = std::env::current_exe().context("cannot find the offlink executable")?;
         Ok(Self { executable, names })

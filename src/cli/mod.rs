@@ -19,7 +19,8 @@ mod run;
 mod selection;
 mod shim;
 
-use crate::args::{self, Invocation, Options, Role};
+use crate::args::{self, Invocation, Role};
+use crate::link::hip_driver;
 use crate::sys::command::ToolFailure;
 use crate::sys::environment::Environment;
 use crate::sys::report::{self, Reported};
@@ -100,6 +101,13 @@ fn dispatch(program: &Path, args: Vec<OsString>, environment: &Environment) -> R
         return link(Role::Wrapper, args, environment);
     }
 
+    if name == interception::BUNDLER {
+        return hip_driver::stand_in_for_bundler(&args, environment);
+    }
+    if name == interception::LLD && interception::is_link_of_run(program) {
+        return hip_driver::stand_in_for_lld(&args, environment);
+    }
+
     // Under a linker's name, even --version and --help are for the real linker.
     if !is_linker_name(&name) && (asks_about_offlink(&args) || looks_like_subcommand(&args[0])) {
         return subcommand(with_plain_help(args), environment);
@@ -142,11 +150,9 @@ fn with_plain_help(mut args: Vec<OsString>) -> Vec<OsString> {
 
 fn link(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<()> {
     // The jobserver is opened before any file, which could take the number of its closed pipe.
-    let mut scheduler = Scheduler::from_environment(environment);
+    let scheduler = Scheduler::from_environment(environment);
     let invocation = Invocation::parse(role, args, environment)?;
-    if let Some(limit) = job_limit(&invocation.options) {
-        scheduler = scheduler.with_limit(limit);
-    }
+    let scheduler = invocation.options.limit_jobs(scheduler);
 
     let trace = Trace::start();
     let result = crate::link::link(&invocation, environment, &scheduler, &trace);
@@ -154,14 +160,6 @@ fn link(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<()
     // A failed link gets its trace too, but its own error comes first.
     let saved = save_trace(trace, &invocation);
     result.and(saved)
-}
-
-fn job_limit(options: &Options) -> Option<usize> {
-    if options.jobs.is_none() && !options.launcher.is_empty() {
-        // A launcher queues jobs itself, so this machine's cores are no limit.
-        return Some(usize::MAX);
-    }
-    options.jobs
 }
 
 fn save_trace(trace: Trace, invocation: &Invocation) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::LINKERS;
 use super::links::Links;
 use crate::sys::environment::Environment;
-use crate::toolchain::interception::{self, CLANG_PREFIX, GCC_LINKER};
+use crate::toolchain::interception::{self, BUNDLER, CLANG_PREFIX, GCC_LINKER, LLD};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
@@ -25,7 +25,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        let directory = make_directory(&Links::new(linker_names())?, environment)?;
+        let directory = make_directory(&Links::new(tool_names())?, environment)?;
 
         let mut entries = interception::compiler_path_entries(&directory);
         entries.extend(interception::original_compiler_path(environment));
@@ -40,8 +40,8 @@ impl Args {
     }
 }
 
-fn linker_names() -> Vec<String> {
-    let mut names = vec![GCC_LINKER.to_owned()];
+fn tool_names() -> Vec<String> {
+    let mut names = Vec::from([GCC_LINKER, LLD, BUNDLER].map(String::from));
     for linker in LINKERS {
         // Clang gives its LTO plugin to a linker of any name but this one (`addLTOOptions`).
         let prefix = if linker == "ld.lld" { "" } else { CLANG_PREFIX };

@@ -1,6 +1,7 @@
 //! Makes the plan for a selection: turns the user's flags and libraries into typed arguments, and
 //! calls a back end for each target.
 
+mod hip_driver;
 mod host_archives;
 mod host_support;
 mod image_contents;
@@ -9,6 +10,7 @@ mod library_search;
 mod pieces;
 mod reads;
 
+pub use hip_driver::{HipDriverLink, for_hip_driver};
 pub use host_support::{Borrowing, HostProgram};
 pub use pieces::{Divider, FailedSplit};
 

@@ -25,7 +25,7 @@ const SELF_CONTAINED_PREFIXES: &[&str] = &[
     "library", "z", "O", "Bsymbolic", "Bstatic", "Bdynamic", "allow-", "as-needed", "build-id",
     "create-library", "defsym", "discard-", "end-group", "error-limit", "error-unresolved", "export-dynamic-symbol=",
     "fatal-warnings", "gc-sections", "icf", "lto-CGO", "lto-O", "lto-partitions", "no-", "pop-state",
-    "push-state", "rpath", "start-group", "strip-", "threads", "undefined", "unresolved-symbols",
+    "push-state", "rpath", "shared", "start-group", "strip-", "threads", "undefined", "unresolved-symbols",
     "warn-", "whole-archive", "wrap", "(", ")",
 ];
 /// The same, for options of one letter.

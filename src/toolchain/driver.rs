@@ -1,35 +1,70 @@
-//! Asks the clang that started us which program it would have run in our place.
+//! Asks the clang that started us what it runs, and what it would have run in our place.
 //!
 //! Clang's choice depends on the target, the sysroot, the GCC installation and configuration files.
-//! Rather than copy those rules, we run the same command again with `-###` and without offlink.
+//! Rather than copy those rules, we run the same command again with `-###`.
 
 use super::interception;
-use super::search::{is_executable, is_offlink};
+use super::search::{MissingTool, ToolSearch, is_executable, is_offlink};
 use crate::format::response;
+use crate::sys::command::Command;
 use crate::sys::environment::Environment;
 use crate::sys::{file_name, path_from};
 use bstr::ByteSlice;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process;
 
 const DRIVERS: [&str; 4] = ["clang", "clang++", "flang", "flang-new"];
 
+/// What a listing prints between a command that is too long and its arguments (`Command::Print`).
+const RESPONSE_FILE_HEADING: &[u8] = b" Arguments passed via response file:";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ListingView {
+    AsItRuns,
+    WithoutOfflink,
+}
+
+/// The commands that our parent runs. There are none if it is not clang or flang, or cannot be asked.
+pub fn commands_of_clang(environment: &Environment, view: ListingView) -> Vec<Command> {
+    let Some(mut driver) = listing_command(environment, view) else { return Vec::new() };
+    let Ok(output) = driver.output() else { return Vec::new() };
+    parse_listing(&output.stderr)
+}
+
 /// The program that clang means by `name`, such as `/usr/bin/arm-linux-gnueabihf-ld` for `ld`.
-/// There is none if our parent is not clang or flang, or cannot be asked.
 pub fn choice_of_clang(environment: &Environment, name: &str) -> Option<PathBuf> {
-    let listing = listing_command(environment)?.output().ok()?;
-    let program = find_in_listing(&listing.stderr, name)?;
+    let commands = commands_of_clang(environment, ListingView::WithoutOfflink);
+    let program = find_program(&commands, name)?;
 
     // Clang prints the bare name of a program that it cannot find.
     let is_found = program != Path::new(name) && is_executable(&program);
     if is_found && !is_offlink(&program) { Some(program) } else { None }
 }
 
-/// Our parent's command, changed so that it only lists what it would run without offlink.
-fn listing_command(environment: &Environment) -> Option<Command> {
+/// One of LLVM's own tools, from where clang would take it. Every compile needs one, so clang is
+/// asked only if the tool is not in its directory.
+pub fn tool_of_clang(environment: &Environment, name: &str) -> Result<PathBuf, MissingTool> {
+    let names = [name.to_owned()];
+    let mut search = ToolSearch::new(name);
+    search.add_variable(environment, "COMPILER_PATH", &names);
+    if let Some(directory) = environment.parent_program().and_then(Path::parent) {
+        search.add_directory(directory, &names);
+    }
+
+    if search.found().next().is_none()
+        && let Some(path) = choice_of_clang(environment, name)
+    {
+        return Ok(path);
+    }
+    search.add_variable(environment, "PATH", &names);
+    search.first("It is a part of LLVM, and belongs beside clang".into())
+}
+
+/// Our parent's command, changed so that it only lists what it would run.
+fn listing_command(environment: &Environment, view: ListingView) -> Option<process::Command> {
     let program = environment.parent_program()?;
     let parent_args = environment.parent_arguments();
     let (run_by, args) = parent_args.split_first()?;
@@ -40,12 +75,16 @@ fn listing_command(environment: &Environment) -> Option<Command> {
         return None;
     }
 
-    let mut command = Command::new(program);
+    let mut command = process::Command::new(program);
     // Clang takes its mode and its target from the name that it is run by.
     command.arg0(run_by);
     command.arg("-###");
-    command.args(without_shim(args));
-    interception::leave(&mut command, environment);
+    if view == ListingView::AsItRuns {
+        command.args(args);
+    } else {
+        command.args(without_shim(args));
+        interception::leave(&mut command, environment);
+    }
     Some(command)
 }
 
@@ -60,8 +99,8 @@ fn is_named(file: &str, tool: &str) -> bool {
     file.strip_suffix(tool).is_some_and(|triple| triple.is_empty() || triple.ends_with('-'))
 }
 
-/// Clang has read such a file already, and a second reader would find it empty or wait for ever.
-fn is_response_pipe(arg: &OsStr) -> bool {
+/// Such a file has one reader. A second would find it empty, or wait for ever.
+pub fn is_response_pipe(arg: &OsStr) -> bool {
     let Some(path) = arg.as_bytes().strip_prefix(b"@") else { return false };
     path_from(path).metadata().is_ok_and(|file| !file.is_file())
 }
@@ -85,19 +124,35 @@ fn without_shim(args: &[OsString]) -> Vec<&OsStr> {
     kept
 }
 
-/// The last program called `name` that the output of `-###` runs, or has the linker wrapper run.
-fn find_in_listing(listing: &[u8], name: &str) -> Option<PathBuf> {
-    let commands = listing.lines().filter(|line| line.starts_with(b" \""));
-    for command in commands.rev() {
-        for (index, word) in response::split(command).iter().enumerate() {
-            let program = match word.strip_prefix(b"--linker-path=") {
-                Some(linker) => path_from(linker),
-                None if index == 0 => path_from(word),
-                None => continue,
-            };
-            if is_named(&file_name(program), name) {
-                return Some(program.into());
-            }
+fn parse_listing(listing: &[u8]) -> Vec<Command> {
+    let words = |line| response::split(line).into_iter().map(OsString::from_vec);
+
+    let mut commands: Vec<Command> = Vec::new();
+    let mut lines = listing.lines();
+    while let Some(line) = lines.next() {
+        if line.starts_with(b" \"") {
+            let mut words = words(line);
+            let mut command = Command::new(words.next().unwrap_or_default());
+            command.args(words);
+            commands.push(command);
+        } else if line == RESPONSE_FILE_HEADING
+            && let Some(command) = commands.last_mut()
+        {
+            command.args = words(lines.next().unwrap_or_default()).collect();
+        }
+    }
+    commands
+}
+
+/// The last program called `name` that `commands` run, or have the linker wrapper run.
+fn find_program(commands: &[Command], name: &str) -> Option<PathBuf> {
+    for command in commands.iter().rev() {
+        let mut programs = vec![command.program.as_path()];
+        for arg in &command.args {
+            programs.extend(arg.as_bytes().strip_prefix(b"--linker-path=").map(path_from));
+        }
+        if let Some(program) = programs.iter().find(|path| is_named(&file_name(path), name)) {
+            return Some(program.into());
         }
     }
     None
@@ -125,12 +180,26 @@ mod tests {
  "/llvm/bin/clang" "-cc1" "/source/ld"
  "/llvm/bin/clang-linker-wrapper" "--linker-path=/my \$tools/arm-ld" "-o" "ld"
 "#;
+        let commands = parse_listing(listing);
 
-        assert_eq!(find_in_listing(listing, "ld"), Some("/my $tools/arm-ld".into()));
+        assert_eq!(find_program(&commands, "ld"), Some("/my $tools/arm-ld".into()));
         assert_eq!(
-            find_in_listing(listing, "clang-linker-wrapper"),
+            find_program(&commands, "clang-linker-wrapper"),
             Some("/llvm/bin/clang-linker-wrapper".into())
         );
-        assert_eq!(find_in_listing(listing, "ld.lld"), None);
+        assert_eq!(find_program(&commands, "ld.lld"), None);
+    }
+
+    #[test]
+    fn a_long_command_has_its_arguments_on_a_later_line() {
+        let listing = br#" "/usr/bin/ld" "@/tmp/response-1.txt"
+ Arguments passed via response file:
+"-o" "a b"
+ (end of response file)
+"#;
+        let commands = parse_listing(listing);
+
+        assert_eq!(commands.len(), 1);
+        assert_eq!(commands[0].args, ["-o", "a b"]);
     }
 }

@@ -17,6 +17,10 @@ pub const GCC_LINKER: &str = "collect-ld";
 /// (`Driver::GetProgramPath`), and GCC does not. So clang alone finds `for-clang-ld`.
 pub const CLANG_PREFIX: &str = "for-clang-";
 
+/// The tools with which HIP's old driver links device code.
+pub const LLD: &str = "lld";
+pub const BUNDLER: &str = "clang-offload-bundler";
+
 /// What `offlink run` puts in `COMPILER_PATH` for its `directory` of links.
 pub fn compiler_path_entries(directory: &Path) -> Vec<PathBuf> {
     vec![directory.into(), directory.join(CLANG_PREFIX)]

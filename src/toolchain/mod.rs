@@ -10,7 +10,9 @@ mod search;
 
 pub use caller::Clang;
 pub use cuda::Cuda;
-pub use driver::choice_of_clang;
+pub use driver::{
+    ListingView, choice_of_clang, commands_of_clang, is_response_pipe, tool_of_clang,
+};
 pub use linker::{Flavor, Linker};
 pub use llvm::Llvm;
 pub use search::{IfMissing, MissingTool, is_offlink};
