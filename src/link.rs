@@ -2,6 +2,7 @@
 //! value, its diagnostics included. Only this module prints them.
 
 mod attempt;
+pub mod bypass;
 pub mod hip_driver;
 mod setup;
 mod split_failures;
@@ -32,6 +33,7 @@ use crate::target::OffloadKind;
 use crate::toolchain::{Clang, Linker, Toolchain};
 use anyhow::{Result, bail};
 use attempt::{Attempt, Ending};
+use bypass::Bypass;
 use setup::{find_toolchain, host_triple, make_executor, make_runner, make_scratch};
 use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
@@ -55,6 +57,9 @@ pub fn link(
     if let Some(host) = &host
         && (line.is_query || host.only_merges() || host.names_a_registration())
     {
+        if host.names_a_registration() {
+            Bypass::Upstream.record(line.output(), environment);
+        }
         return link_host_only(invocation, host, environment, trace);
     }
 
@@ -67,6 +72,9 @@ pub fn link(
         // No linker will run that could report these, and they may be where the device code is.
         let missing = inputs.missing().into_iter().map(Diagnostic::strict_warning).collect();
         Transcript::direct(options.strict).report(missing)?;
+    }
+    if let Some(bypass) = Bypass::behind_host_link(&invocation.role, &inputs, environment) {
+        bypass.record(line.output(), environment);
     }
 
     let has_work = inputs.concern_devices()

@@ -1,5 +1,6 @@
 //! A clang that offlink does not serve keeps its own linker wrapper and packager.
 
+use crate::link::bypass::Bypass;
 use crate::sys::environment::Environment;
 use crate::sys::{joined, path_from};
 use crate::toolchain::{Clang, Linker, choice_of_clang, interception};
@@ -17,6 +18,12 @@ pub fn hand_back(name: &str, args: &[OsString], environment: &Environment) -> Re
         return Ok(());
     }
     let Some(tool) = choice_of_clang(environment, name) else { return Ok(()) };
+
+    if name.contains(super::WRAPPER)
+        && let Some([_, output]) = args.windows(2).find(|pair| pair[0] == "-o")
+    {
+        Bypass::OldClang.record(output.as_ref(), environment);
+    }
 
     let mut process = std::process::Command::new(&tool);
     for arg in args {

@@ -2,20 +2,22 @@
 
 use super::LINKERS;
 use super::links::Links;
+use crate::link::bypass::BypassLog;
 use crate::sys::environment::Environment;
+use crate::sys::{relay, report};
 use crate::toolchain::interception::{self, BUNDLER, CLANG_PREFIX, GCC_LINKER, LLD};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 const ROOT_USER: u32 = 0;
 
-/// Run a build in which clang, flang and gcc link through offlink
+/// Run a build in which clang, hipcc, flang and gcc link through offlink
 ///
-/// This puts a directory of links to offlink first in COMPILER_PATH, and changes nothing else.
-/// A link without device code goes to the linker that the compiler would have run.
+/// This puts a directory of links to offlink first in COMPILER_PATH. A link without device code goes
+/// to the linker that the compiler would have run. If another tool has linked GPU code in offlink's
+/// place, a note at the end says so.
 #[derive(clap::Args)]
 pub struct Args {
     /// The command and its arguments, such as `make -j8`
@@ -36,7 +38,14 @@ impl Args {
         let mut build = std::process::Command::new(program);
         build.args(&self.command[1..]);
         build.env("COMPILER_PATH", compiler_path);
-        Err(build.exec()).with_context(|| format!("cannot run {}", program.display()))
+        let log = BypassLog::for_build(&mut build, environment);
+
+        let status =
+            relay::run(build).with_context(|| format!("cannot run {}", program.display()))?;
+        if let Some(summary) = log.and_then(BypassLog::into_summary) {
+            report::note(summary);
+        }
+        relay::end_like(status)
     }
 }
 

@@ -9,6 +9,7 @@ pub mod escape;
 mod memory;
 pub mod output;
 pub mod progress;
+pub mod relay;
 pub mod report;
 pub mod rope;
 pub mod runner;

@@ -9,7 +9,7 @@
 
 use super::{descendants, report};
 use anyhow::{Context, Result};
-use rustix::process::Signal;
+use rustix::process::{Signal, set_parent_process_death_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
@@ -101,15 +101,19 @@ pub fn die_if_received() {
 /// Makes `process` end even if we are killed with no chance to stop it.
 pub fn end_with_us(process: &mut std::process::Command) {
     // A hook makes the standard library fork, which is slow in a program that embeds our library.
-    if !IS_WATCHING.load(Ordering::Relaxed) {
-        return;
+    if IS_WATCHING.load(Ordering::Relaxed) {
+        signal_when_we_die(process, Signal::TERM);
     }
-    // SAFETY: the hook makes one system call, and touches no memory.
-    unsafe { process.pre_exec(request_signal_when_parent_dies) };
 }
 
-fn request_signal_when_parent_dies() -> io::Result<()> {
-    Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?)
+/// Makes a SIGKILL that is sent to us reach `process` too.
+pub(super) fn kill_with_us(process: &mut std::process::Command) {
+    signal_when_we_die(process, Signal::KILL);
+}
+
+fn signal_when_we_die(process: &mut std::process::Command, signal: Signal) {
+    // SAFETY: the hook makes one system call, and touches no memory.
+    unsafe { process.pre_exec(move || Ok(set_parent_process_death_signal(Some(signal))?)) };
 }
 
 /// From now on, the tools get the time that a cluster's client needs to cancel its job.
@@ -122,7 +126,7 @@ pub fn stop_descendants() {
     descendants::stop(grace);
 }
 
-fn is_ignored(signal: c_int) -> bool {
+pub(super) fn is_ignored(signal: c_int) -> bool {
     // SAFETY: with no new action, this only fills in a structure for which zeros are valid.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

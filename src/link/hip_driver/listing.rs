@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 /// It is empty if the driver cannot be asked.
 #[derive(Default)]
 pub struct DriverListing {
+    pub runs_lld: bool,
     device_links: Vec<LldArgs>,
     /// The inputs of the last command that makes a bundle.
     bundled: Vec<PathBuf>,
@@ -37,8 +38,8 @@ impl DriverListing {
 
     /// Whether each device link may be postponed, because offlink makes the one bundle of them all.
     pub fn is_served(&self) -> bool {
-        !self.has_foreign_step
-            && !self.device_links.is_empty()
+        self.runs_lld
+            && !self.has_foreign_step
             && self.device_links.iter().all(|lld| self.bundled.contains(&lld.output))
     }
 
@@ -79,6 +80,7 @@ impl DriverListing {
             self.has_foreign_step |= !is_offlink(&command.program);
             self.add_bundler(BundlerArgs::parse(&command.args));
         } else if name.contains(LLD) && command.args.first().is_some_and(|arg| arg == "-flavor") {
+            self.runs_lld = true;
             self.has_foreign_step |= !is_offlink(&command.program);
             match LldArgs::parse(&command.args) {
                 Some(lld) if !lld.saves_temporaries() => self.device_links.push(lld),

@@ -59,6 +59,15 @@ pub fn stand_in_for_bundler(args: &[OsString], environment: &Environment) -> Res
     run_real_tool(BUNDLER, args, environment)
 }
 
+/// Whether the driver that starts this host link has run the real lld for its GPUs.
+pub(super) fn has_linked_by_itself(environment: &Environment) -> bool {
+    if !environment.parent_arguments().iter().any(|arg| arg == "-fgpu-rdc") {
+        return false;
+    }
+    let listing = DriverListing::ask(environment, ListingView::AsItRuns);
+    listing.runs_lld && !listing.is_served()
+}
+
 /// Without `-fgpu-rdc`, a compile runs lld too, only to make a code object of machine code.
 fn is_compile(lld: &LldArgs, environment: &Environment) -> bool {
     let is_machine_code =
