@@ -20,8 +20,8 @@ from measure import Cost, Link, check_output
 @dataclass(frozen=True)
 class Row:
     workload: str
-    # The highest acceptable ratio of offlink's cost to upstream's.
-    goal: float
+    # The highest acceptable ratio of offlink's cost to upstream's, if there is one.
+    goal: float | None
     rounds: int
     host_lld: bool = False
     cache: bool = False
@@ -30,6 +30,8 @@ class Row:
     incremental: bool = False
     # Whether the row compares memory instead of time.
     memory: bool = False
+    # Whether the workload is a compiler's own link, which is timed with and without `offlink run`.
+    driver: bool = False
 
     def figure(self, cost: Cost) -> float:
         return cost.megabytes if self.memory else cost.seconds
@@ -51,6 +53,10 @@ ROWS = {
     "relink": Row("multiarch", goal=0.01, rounds=3, cache=True),
     "thin-edit": Row("onearch-thin", goal=0.15, rounds=5, cache=True, edit=True),
     "full-edit": Row("onearch", goal=0.15, rounds=5, cache=True, edit=True, incremental=True),
+    "old-hip-19": Row("old-hip-19", goal=0.65, rounds=3, driver=True),
+    "old-hip-19-relink": Row("old-hip-19", goal=0.10, rounds=3, driver=True, cache=True),
+    "old-hip-22": Row("old-hip-22", goal=None, rounds=3, driver=True),
+    "old-hip-22-relink": Row("old-hip-22", goal=None, rounds=3, driver=True, cache=True),
     "bigarchive-memory": Row("bigarchive", goal=0.25, rounds=1, memory=True),
     "bigimage-memory": Row("bigimage", goal=0.30, rounds=1, memory=True),
 }
@@ -80,14 +86,18 @@ def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
     if row.incremental:
         settings["OFFLINK_INCREMENTAL"] = "1"
 
-    upstream_link = Link([str(LLVM / "clang-linker-wrapper"), *args], environment)
-    offlink_link = Link([str(offlink), *args], environment | settings)
+    if row.driver:
+        upstream_link = Link(args, environment)
+        offlink_link = Link([str(offlink), "run", "--", *args], environment | settings)
+    else:
+        upstream_link = Link([str(LLVM / "clang-linker-wrapper"), *args], environment)
+        offlink_link = Link([str(offlink), *args], environment | settings)
 
     # This first link also fills the cache, if the row has one.
     results = Results(own_megabytes=offlink_link.own_megabytes())
 
-    # A replayed link would find the edit's modules in its cache.
-    floor = None if row.edit else offlink_link.floor(scratch)
+    # A replayed link would find the edit's modules in its cache. A driver's commands cannot be replayed.
+    floor = None if row.edit or row.driver else offlink_link.floor(scratch)
 
     for _ in range(rounds):
         if row.edit:
@@ -127,8 +137,9 @@ def print_row(name: str, row: Row, results: Results) -> None:
         row.format_median(results.offlink),
         format_ratio(results.offlink, results.upstream),
         format_ratio(results.floor, results.upstream),
-        f"{row.goal:.2f}",
-        f"{results.own_megabytes:.1f} MB",
+        "-" if row.goal is None else f"{row.goal:.2f}",
+        # Under a driver, offlink works in other processes than the one that is watched.
+        "-" if row.driver else f"{results.own_megabytes:.1f} MB",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 LLVM = Path(os.environ.get("LLVM_BIN", "/usr/lib/llvm-22/bin")).absolute()
+LLVM_19 = Path(os.environ.get("LLVM_19_BIN", "/usr/lib/llvm-19/bin")).absolute()
 
 
 def run(tool: str, *args: str) -> str:

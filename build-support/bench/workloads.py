@@ -7,9 +7,10 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from llvm import LLVM, run
+from llvm import LLVM, LLVM_19, run
 
 OPENMP_FLAGS = ["-O2", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
 OPENMP_LINK_FLAGS = [*OPENMP_FLAGS, f"-Wl,-rpath,{LLVM.parent / 'lib'}"]
@@ -172,14 +173,20 @@ def compile_hip(unit: int) -> None:
     run("clang", "@hip.flags", f"-cuid=tu{unit}", "-c", f"tu{unit}.hip")
 
 
+def write_hip_sources(scale: int) -> list[Path]:
+    """Translation units that each call the next one's device function."""
+    count = 24 * scale
+    sources = [Path(f"tu{unit}.hip") for unit in range(count)]
+    for unit, source in enumerate(sources):
+        source.write_text(hip_source(unit, callee=(unit + 1) % count))
+    return sources
+
+
 def make_hip_library(scale: int, *flags: str) -> None:
-    """A shared library of translation units that each call the next one's device function."""
     Path("hip.flags").write_text(" ".join([*HIP_FLAGS, "-fgpu-rdc", *flags]))
 
-    count = 24 * scale
     objects = []
-    for unit in range(count):
-        Path(f"tu{unit}.hip").write_text(hip_source(unit, callee=(unit + 1) % count))
+    for unit in range(len(write_hip_sources(scale))):
         compile_hip(unit)
         objects.append(f"tu{unit}.o")
 
@@ -196,6 +203,21 @@ def make_onearch(scale: int) -> None:
 
 def make_onearch_thin(scale: int) -> None:
     make_hip_library(scale, "--offload-arch=gfx90a", "-foffload-lto=thin")
+
+
+def make_old_hip(scale: int, llvm: Path) -> None:
+    """multiarch's sources, for HIP's old driver. `link.args` is that driver's whole command."""
+    flags = [*HIP_FLAGS, "--no-offload-new-driver", "-fgpu-rdc", f"--offload-arch={FOUR_GPUS}"]
+    Path("hip.flags").write_text(" ".join(flags))
+
+    clang = str(llvm / "clang")
+    objects = []
+    for source in write_hip_sources(scale):
+        run(clang, *flags, "-c", source.name)
+        objects.append(source.with_suffix(".o").name)
+
+    command = [clang, *flags, "-Qunused-arguments", "--hip-link", "-no-hip-rt", "-shared", *objects, "-o", "out"]
+    Path("link.args").write_text("\n".join(command) + "\n")
 
 
 def make_hipnordc(_scale: int) -> None:
@@ -224,6 +246,8 @@ WORKLOADS: dict[str, Callable[[int], None]] = {
     "bigimage": make_bigimage,
     "hipnordc": make_hipnordc,
     "multiarch": make_multiarch,
+    "old-hip-19": partial(make_old_hip, llvm=LLVM_19),
+    "old-hip-22": partial(make_old_hip, llvm=LLVM),
     "onearch": make_onearch,
     "onearch-thin": make_onearch_thin,
 }
