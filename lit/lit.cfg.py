@@ -111,6 +111,7 @@ features = {
     "cuda": tools / "cuda/.complete",
     "flang": "flang",
     "intel-wheels": tools / "intel-wheels/.complete",
+    "hipcc": tools / "hip-sdk/.complete",
     "mold": "ld.mold",
     "mold-2": tools / "mold-2/.complete",
     "pocl": tools / "pocl/.complete",
