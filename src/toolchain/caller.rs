@@ -1,6 +1,5 @@
 //! The clang that started us. It never says which one it is, but it is our parent process.
 
-use super::llvm::OLDEST_SERVED;
 use crate::format::major_version;
 use crate::sys::command::Command;
 use crate::sys::environment::Environment;
@@ -8,6 +7,8 @@ use crate::sys::file_name;
 use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+pub(super) const OLDEST_SERVED: u32 = 19;
 
 /// One installation of LLVM.
 #[derive(Clone)]

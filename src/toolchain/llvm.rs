@@ -1,12 +1,12 @@
 //! LLVM's tools. Which LLVM matters: an older one cannot read a newer one's bitcode.
 
 use super::Clang;
+use super::caller::OLDEST_SERVED;
 use super::search::{IfMissing, MissingTool, ToolSearch, real_directory};
 use crate::sys::environment::Environment;
 use crate::target::Triple;
 use std::path::{Path, PathBuf};
 
-pub(super) const OLDEST_SERVED: u32 = 19;
 const NEWEST_KNOWN: u32 = 23;
 
 #[derive(Clone)]
