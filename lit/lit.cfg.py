@@ -1,32 +1,60 @@
-"""Tests run in lit's own shell. Every tool is spelt out, so a failed RUN line can be pasted."""
+"""Tests run in lit's own shell. Every tool is spelt out, so a failed RUN line can be pasted.
+
+Each parameter is given as --param NAME=VALUE:
+
+  build     cargo's directory with the offlink to test; target/debug by default
+  offlink   an installed executable to test instead
+  output    with `offlink`, where the tests write; target/installed by default
+  llvm      the prefix of LLVM; /usr/lib/llvm-22 by default
+"""
 
 import os
 import re
 import resource
 import shutil
+import site
 import subprocess
 from pathlib import Path
 
-import lit.formats
+site.addsitedir(os.path.dirname(__file__))
+
+from needs import ShTestWithNeeds, is_present
 
 config = globals()["config"]
 lit_config = globals()["lit_config"]
 
 root = Path(__file__).resolve().parent.parent
-build = Path(lit_config.params.get("build", root / "target/debug")).resolve()
-llvm = Path("/usr/lib/llvm-22")
+llvm = Path(lit_config.params.get("llvm", "/usr/lib/llvm-22")).absolute()
 cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 tools = Path(os.environ.get("OFFLINK_TOOLS", cache / "offlink-tools"))
+
+if "offlink" in lit_config.params:
+    # Links to the installed files stand where cargo would have put its own.
+    offlink = Path(lit_config.params["offlink"]).resolve()
+    build = Path(lit_config.params.get("output", root / "target/installed")).resolve() / "build"
+    shutil.rmtree(build, ignore_errors=True)
+    build.mkdir(parents=True)
+    (build / "offlink").symlink_to(offlink)
+
+    prefix = offlink.parents[1]
+    libraries = [*prefix.glob("lib*/libofflink.so.0"), *prefix.glob("lib/*/libofflink.so.0")]
+    if libraries:
+        (build / "libofflink.so").symlink_to(libraries[0])
+        (build / "libofflink.so.0").symlink_to(libraries[0])
+else:
+    build = Path(lit_config.params.get("build", root / "target/debug")).resolve()
+    offlink = build / "offlink"
+if not offlink.is_file():
+    lit_config.fatal(f"there is no {offlink}; build it, or name another with --param offlink=PATH")
 
 config.name = "offlink"
 config.suffixes = [".test"]
 config.test_source_root = str(root / "lit")
 config.test_exec_root = str(build / "lit")
-config.test_format = lit.formats.ShTest(execute_external=False)
 config.excludes = ["Inputs", "utils"]
 
 shim = build / "lit/shim"
-subprocess.run([build / "offlink", "shim", shim], check=True, stdout=subprocess.DEVNULL)
+subprocess.run([offlink, "shim", shim], check=True, stdout=subprocess.DEVNULL)
 config.environment.update(
     PATH=os.pathsep.join([str(build), str(llvm / "bin"), os.environ["PATH"], "/usr/sbin"]),
     LC_ALL="C",
@@ -62,7 +90,7 @@ cuda_flags = f"--cuda-path={tools}/cuda --offload-new-driver -fgpu-rdc -Wno-unkn
 openmp_amd_flags = f"-fopenmp -nogpulib -Xoffload-linker --unresolved-symbols=ignore-all -L{llvm}/lib"
 
 substitutions = {
-    "offlink": build / "offlink",
+    "offlink": offlink,
     "wrapper": shim / "clang-linker-wrapper",
     "upstream": llvm / "bin/clang-linker-wrapper",
     "clang": llvm / "bin/clang",
@@ -121,11 +149,11 @@ features = {
     "slurm": "slurmctld",
 }
 for feature, need in features.items():
-    if need.exists() if isinstance(need, Path) else shutil.which(need, path=config.environment["PATH"]):
+    if is_present(need, config.environment["PATH"]):
         config.available_features.add(feature)
     elif os.environ.get("CI"):
         lit_config.fatal(f"{need} is missing, so the tests for {feature} would skip")
-if subprocess.run(["unshare", "-rm", "true"], check=False, stderr=subprocess.DEVNULL).returncode == 0:
+if shutil.which("unshare") and subprocess.run(["unshare", "-rm", "true"], check=False, stderr=subprocess.DEVNULL).returncode == 0:
     config.available_features.add("mounts")
 elif os.environ.get("CI"):
     lit_config.fatal("unshare -rm fails, so the tests of full disks would skip")
@@ -135,3 +163,40 @@ if os.geteuid() == 0:
     config.available_features.add("root")
 if os.environ.get("OFFLINK_SLOW_TESTS"):
     config.available_features.add("slow")
+
+# A test whose commands have one of these words needs that tool, and does not have to say so.
+programs = """
+    autopkgtest cargo clang-19 cmake dpkg g++ getcap getfacl getfattr git jq ld.gold ld.mold lintian make man
+    meson ninja pkg-config rustc setpriv spirv-dis spirv-val strace valgrind xxd zstd
+"""
+needs = {name: name for name in programs.split()}
+for name in ("FileCheck", "split-file", "ld.lld", "llvm-offload-binary", "clang-offload-bundler", "yaml2obj"):
+    needs[name] = llvm / "bin" / name
+needs |= {
+    "-fuse-ld=gold": "ld.gold",
+    "-fuse-ld=mold": "ld.mold",
+    "-fuse-ld=lld": llvm / "bin/ld.lld",
+    "-fsanitize": next(llvm.glob("lib/clang/*/lib/*/libclang_rt.asan*.a"), llvm / "lib/clang/compiler-rt"),
+    "%build/examples": build / "examples",
+    "%build/libofflink.so": build / "libofflink.so",
+    "%check_reads": "strace",
+    "%clang": llvm / "bin/clang",
+    "%clang_hip": llvm / "bin/ld.lld",
+    "%clang_omp": llvm / "lib/libomptarget.so",
+    "%clang_omp_amd": llvm / "lib/libomptarget.so",
+    "%list_children": "strace",
+    "%openmp_cpu_flags": llvm / "lib/libomptarget.so",
+    "%openmp_libs": llvm / "lib/libomptarget.so",
+    "%upstream": llvm / "bin/clang-linker-wrapper",
+    "%with_mock_cargo": build / "libofflink.a",
+    "PREBUILT=%build": build / "libofflink.a",
+    "Debian": "dh",
+    "RPM": "rpmbuild",
+    "list-licences": "cargo",
+    "llvm-19": Path("/usr/lib/llvm-19/bin/ld.lld"),
+    "script --quiet": "script",
+}
+absent = {word: need for word, need in needs.items() if not is_present(need, config.environment["PATH"])}
+if absent and os.environ.get("CI") and "offlink" not in lit_config.params:
+    lit_config.fatal(f"tests would skip, since these are missing: {', '.join(map(str, absent.values()))}")
+config.test_format = ShTestWithNeeds(absent)
