@@ -26,6 +26,7 @@
 
 // Values and their byte layouts, with no I/O.
 mod format;
+mod ir;
 mod target;
 
 // What the linker and the library share.

@@ -6,7 +6,7 @@ use std::path::Path;
 /// The table of modules in `docs/design.md`, and the crate's root. Each may use only those before it.
 #[rustfmt::skip]
 const LAYERS: &[&str] = &[
-    "target", "format", "sys", "toolchain", "cache", "container", "graph", "exec", "backend",
+    "target", "format", "ir", "sys", "toolchain", "cache", "container", "graph", "exec", "backend",
     "args", "inputs", "select", "plan", "package", "register", "host", "explain", "link",
     "files", "rewrite", "fatbin", "survey", "capi", "cli", "fuzzing", "lib", "main",
 ];

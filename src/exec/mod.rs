@@ -21,13 +21,14 @@ pub use messages::diagnostics;
 use crate::cache::{Cache, Key};
 use crate::format::{bitcode, localize};
 use crate::graph::{Action, ActionId, ArtifactId, Builtin, GoalId, Plan, Reads, ToolRun, Work};
+use crate::ir;
 use crate::sys::blob::Blob;
 use crate::sys::command::{Command, ToolFailure};
 use crate::sys::progress::Progress;
 use crate::sys::runner::Runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::{file_name, signals};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use execution::{Outcome, Status};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -62,20 +63,24 @@ impl Executor<'_> {
         execution
     }
 
-    /// Runs a plan that has `result` as its only purpose. If a tool fails, the error is a
-    /// [`ToolFailure`] with what the tools printed.
+    /// Runs a plan that has `result` as its only purpose.
     pub fn make(&self, mut plan: Plan, result: ArtifactId) -> Result<Blob> {
-        let goal = plan.add_goal(String::new(), result);
-        let execution = self.run(&plan, &Progress::hidden());
-        if let Some(contents) = execution.contents(result) {
-            return Ok(contents);
-        }
+        plan.add_goal(String::new(), result);
+        Ok(self.make_goals(&plan)?.swap_remove(0))
+    }
 
-        let messages = messages::as_text(&execution, goal);
-        let error = execution.into_first_error().context("the plan was not run")?;
-        let mut failure: ToolFailure = error.downcast()?;
-        failure.messages = messages;
-        Err(failure.into())
+    /// Runs a plan, and returns the result of each goal. If a tool fails, the error is a
+    /// [`ToolFailure`] with what the tools of its goal printed.
+    pub fn make_goals(&self, plan: &Plan) -> Result<Vec<Blob>> {
+        let execution = self.run(plan, &Progress::hidden());
+        let mut results = Vec::new();
+        for (goal, _) in plan.goals() {
+            match execution.result(goal) {
+                Some(contents) => results.push(contents),
+                None => return Err(failure_of(execution, goal)),
+            }
+        }
+        Ok(results)
     }
 
     /// Finds out which actions the cache would answer, and runs no tool.
@@ -290,21 +295,40 @@ enum Lookup {
     Bypass(CacheUse),
 }
 
+/// Why `goal`, the first that has no result, was not made.
+fn failure_of(execution: Execution, goal: GoalId) -> anyhow::Error {
+    let messages = messages::as_text(&execution, goal);
+    let label = &execution.plan[goal].label;
+    let mut error = execution.into_first_error().unwrap_or_else(|| anyhow!("the plan was not run"));
+    if let Some(failure) = error.downcast_mut::<ToolFailure>() {
+        failure.messages = messages;
+        if !label.is_empty() {
+            failure.description += &format!(" for {label}");
+        }
+    }
+    error
+}
+
 fn apply_builtin(execution: &Execution, edit: Builtin, input: ArtifactId) -> Outcome {
     let Some(bytes) = execution.contents(input) else { return Outcome::not_run(None) };
-    let edited = match edit {
-        Builtin::ClearLtoFlags => bitcode::without_lto_flags(&bytes),
-        // A dry run's tools write nothing.
-        Builtin::LocalizeHiddenFunctions if bytes.is_empty() => Ok(Vec::new()),
-        Builtin::LocalizeHiddenFunctions => localize::hidden_functions(&bytes),
-    };
 
     let origins = execution.plan.origins(input);
-    let status = match edited.with_context(|| messages::list_origins(&origins)) {
+    let status = match edited(edit, &bytes).with_context(|| messages::list_origins(&origins)) {
         Ok(edited) => Status::Done { output: edited.into(), is_on_disk: false },
         Err(error) => Status::Failed(error),
     };
     Outcome { status, ..Outcome::not_run(None) }
+}
+
+fn edited(edit: Builtin, bytes: &[u8]) -> Result<Vec<u8>> {
+    let text = || String::from_utf8_lossy(bytes);
+    Ok(match edit {
+        Builtin::ClearLtoFlags => bitcode::without_lto_flags(bytes)?,
+        // A dry run's tools write nothing.
+        Builtin::LocalizeHiddenFunctions if bytes.is_empty() => Vec::new(),
+        Builtin::LocalizeHiddenFunctions => localize::hidden_functions(bytes)?,
+        Builtin::PrepareForSpirv(writer) => ir::prepare_for_spirv(&text(), writer)?.into(),
+    })
 }
 
 #[cfg(test)]

@@ -72,8 +72,8 @@ fn estimate_cost(plan: &Plan, action: ActionId) -> u64 {
 
     let mut cost = 0;
     for origin in plan.origins(plan.actions()[action].output) {
-        let is_bitcode = Magic::of(origin.bytes) == Magic::Bitcode;
-        let factor = if is_bitcode { CODE_GENERATION_FACTOR } else { 1 };
+        let is_ir = matches!(Magic::of(origin.bytes), Magic::Bitcode | Magic::Spirv);
+        let factor = if is_ir { CODE_GENERATION_FACTOR } else { 1 };
         cost += origin.bytes.len() as u64 * factor;
     }
     cost

@@ -1,6 +1,7 @@
 //! One step of a plan: what it runs, with which arguments, and what else it reads.
 
 use super::ArtifactId;
+use crate::ir::SpirvWriter;
 use crate::sys::command::ResponseStyle;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ pub enum Builtin {
     ClearLtoFlags,
     /// Makes an object's hidden functions local.
     LocalizeHiddenFunctions,
+    /// Takes the text of HIP's IR, and avoids what this writer of SPIR-V gets wrong.
+    PrepareForSpirv(SpirvWriter),
 }
 
 /// A tool and its arguments.
