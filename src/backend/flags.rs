@@ -2,6 +2,7 @@
 
 use crate::graph::Reads;
 use crate::sys::{joined, path_from};
+use crate::toolchain::DeviceLibraries;
 use bstr::ByteSlice;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -10,13 +11,7 @@ use std::path::PathBuf;
 /// Flags that change nothing in the command that clang gives a device linker.
 const WITHOUT_EFFECT: &[&str] =
     &["-w", "-nogpulib", "--no-offloadlib", "-save-temps", "-Qunused-arguments"];
-const PREFIXES_WITHOUT_EFFECT: &[&str] = &[
-    "--cuda-path=",
-    "--rocm-path=",
-    "-mcode-object-version=",
-    "-save-temps=",
-    "--rocm-device-lib-path=",
-];
+const PREFIXES_WITHOUT_EFFECT: &[&str] = &["--cuda-path=", "-save-temps="];
 
 /// Each of clang's flags for remarks, and LLVM's option for the same.
 const REMARKS: [(&str, &str); 3] = [
@@ -46,6 +41,9 @@ pub struct CompilerFlags {
     pub thin_lto: bool,
     pub lto_partitions: Option<u32>,
     pub use_spirv_backend: Option<bool>,
+    pub code_object_version: Option<u32>,
+    /// Where the user has clang look for AMD's device libraries.
+    pub device_library_dirs: Vec<PathBuf>,
     /// Where chipStar is installed, and its passes if they are elsewhere.
     pub hip_path: Option<PathBuf>,
     pub hipspv_pass_plugin: Option<PathBuf>,
@@ -65,6 +63,10 @@ impl CompilerFlags {
                 flags.hip_path = Some(path_from(path).into());
             } else if let Some(path) = flag.as_bytes().strip_prefix(b"--hipspv-pass-plugin=") {
                 flags.hipspv_pass_plugin = Some(path_from(path).into());
+            } else if let Some(path) = flag.as_bytes().strip_prefix(b"--rocm-device-lib-path=") {
+                flags.device_library_dirs.insert(0, path_from(path).into());
+            } else if let Some(path) = flag.as_bytes().strip_prefix(b"--rocm-path=") {
+                flags.device_library_dirs.push(DeviceLibraries::directory_in(path_from(path)));
             } else if !flags.apply(&flag.to_string_lossy()) {
                 flags.unknown.push(flag.clone());
             }
@@ -109,6 +111,10 @@ impl CompilerFlags {
         if let Some(count) = flag.strip_prefix("-flto-partitions=") {
             self.lto_partitions = count.parse().ok();
             return self.lto_partitions.is_some();
+        }
+        if let Some(version) = flag.strip_prefix("-mcode-object-version=") {
+            self.code_object_version = version.parse().ok();
+            return true;
         }
         for (clang_flag, llvm_option) in REMARKS {
             if let Some(pattern) = flag.strip_prefix(clang_flag) {

@@ -3,7 +3,7 @@
 use super::LINKERS;
 use crate::sys::environment::Environment;
 use crate::sys::report::list_all;
-use crate::toolchain::{Clang, Cuda, Linker, Llvm, Toolchain};
+use crate::toolchain::{Clang, Cuda, DeviceLibraries, Linker, Llvm, Toolchain, Translator};
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 
@@ -33,6 +33,11 @@ const DEVICE_LINKS: [DeviceLink; 9] = [
     DeviceLink { name: "spirv64 from SPIR-V", needs: &[&["spirv-link"]] },
     DeviceLink { name: "SYCL", needs: &[&["clang-sycl-linker"]] },
 ];
+
+const LOWERING: DeviceLink = DeviceLink {
+    name: "amdgcn from amdgcnspirv",
+    needs: &[&["llvm-dis"], &["clang"], &["ld.lld"]],
+};
 
 /// List the toolchains found, and the targets that each can link
 #[derive(clap::Args)]
@@ -95,12 +100,27 @@ impl Args {
         for link in &DEVICE_LINKS {
             text += &row(link.name, &verdict(link, &toolchain));
         }
+        text += &describe_lowering(&toolchain);
 
         if let Some(is_old) = clang.defaults_to_old_hip_driver(environment) {
             text += &row("its default HIP driver", if is_old { "old" } else { "new" });
         }
         text
     }
+}
+
+/// The rows that say whether `amdgcnspirv` can be lowered, and with what.
+fn describe_lowering(toolchain: &Toolchain) -> String {
+    let translator = match Translator::for_reading_spirv(&toolchain.llvm) {
+        Ok(Translator { path, is_amds: true }) => format!("AMD's, {}", path.display()),
+        Ok(Translator { path, is_amds: false }) => format!("Khronos's, {}", path.display()),
+        Err(_) => "not found".into(),
+    };
+    let libraries = DeviceLibraries::find(&toolchain.llvm, &[]).ok();
+
+    row(LOWERING.name, &verdict(&LOWERING, toolchain))
+        + &row("  translator from SPIR-V", &translator)
+        + &tool_row("  AMD's device libraries", libraries.map(|libraries| libraries.directory))
 }
 
 fn verdict(link: &DeviceLink, toolchain: &Toolchain) -> String {

@@ -56,6 +56,16 @@ impl Arch {
         Sm::parse(&self.processor)
     }
 
+    /// Whether it stands for several of AMD's processors, as `gfx9-generic` does.
+    pub fn is_family(&self) -> bool {
+        self.processor.ends_with("-generic")
+    }
+
+    /// From gfx10 on, an AMD GPU's wavefronts have 32 lanes unless the code asks for 64.
+    pub fn has_wave64_by_default(&self) -> bool {
+        !self.processor.starts_with("gfx1")
+    }
+
     /// The features as LLVM's `-mattr` spells them: `+xnack`.
     pub fn attributes(&self) -> Vec<String> {
         self.features.iter().map(|(name, sign)| format!("{sign}{name}")).collect()

@@ -32,6 +32,16 @@ impl Target {
         Self { triple, arch }
     }
 
+    pub fn amd_gpu(arch: Arch) -> Self {
+        Self { triple: Triple::new("amdgcn-amd-amdhsa"), arch }
+    }
+
+    /// Whether it is `amdgcnspirv`, whose code can be compiled for any of AMD's GPUs.
+    pub fn is_amd_spirv(&self) -> bool {
+        let is_spirv = self.triple.family() == Some(Family::Spirv);
+        self.triple.has("amdhsa") && (is_spirv || self.arch.processor() == loading::AMD_SPIRV_ARCH)
+    }
+
     /// Whether code built for `self` may go into an image for `other`. This goes one way.
     pub fn is_compatible_with(&self, other: &Self) -> bool {
         self.triple == other.triple && self.arch.is_compatible_with(&other.arch)

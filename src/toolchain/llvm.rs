@@ -1,8 +1,8 @@
 //! LLVM's tools. Which LLVM matters: an older one cannot read a newer one's bitcode.
 
-use super::Clang;
 use super::caller::OLDEST_SERVED;
 use super::search::{IfMissing, MissingTool, ToolSearch, real_directory};
+use super::{Clang, Translator};
 use crate::sys::environment::Environment;
 use crate::target::Triple;
 use std::path::{Path, PathBuf};
@@ -39,6 +39,21 @@ impl<'a> Llvm<'a> {
         let caller_version = caller.as_ref().and_then(|clang| clang.major);
         let producer = producer.or(caller_version);
         Self { environment, chosen, caller, producer, if_missing: IfMissing::Fail }
+    }
+
+    /// The LLVM for code that shows no producer: ROCm's if that has a translator, or else the best.
+    pub fn for_spirv(environment: &'a Environment, chosen: Option<PathBuf>) -> Self {
+        let any = Self::new(environment, chosen.clone(), None, None);
+        let mut directories = any.installations();
+        if chosen.is_none()
+            && let Some(translator) = Translator::amds(&any)
+        {
+            directories.splice(0..0, real_directory(&translator.path));
+        }
+
+        let mut served = directories.iter().map(|directory| Clang::in_directory(directory));
+        let best = served.find(|llvm| llvm.major >= Some(OLDEST_SERVED));
+        Self::new(environment, chosen, best, None)
     }
 
     pub fn if_missing(&self, if_missing: IfMissing) -> Self {
@@ -78,6 +93,32 @@ impl<'a> Llvm<'a> {
             return Ok(tool);
         }
         self.if_missing.apply(search.first(format!("It is usually in the package {package}")))
+    }
+
+    /// A companion whose bitcode this LLVM is to read: the newest that is not too new.
+    pub fn older_companion(&self, name: &str, advice: &str) -> Result<PathBuf, MissingTool> {
+        let mut search = self.search_chosen(name);
+        self.search_installed(&mut search, name);
+        for major in (OLDEST_SERVED..=NEWEST_KNOWN).rev() {
+            search.add_variable(self.environment, "PATH", &[format!("{name}-{major}")]);
+        }
+
+        // One that is older than any LLVM that we serve does not know today's SPIR-V.
+        let is_usable = |tool: &&PathBuf| {
+            self.can_read_output_of(tool)
+                && major_of(tool).is_none_or(|major| major >= OLDEST_SERVED)
+        };
+        let usable = search.found().find(is_usable).cloned();
+        self.if_missing.apply(usable.ok_or_else(|| search.missing(advice.into())))
+    }
+
+    pub fn can_read_output_of(&self, tool: &Path) -> bool {
+        self.producer.is_none_or(|producer| major_of(tool) <= Some(producer))
+    }
+
+    /// Whether `tool` is known to be older than the inputs.
+    pub fn is_too_old(&self, tool: &Path) -> bool {
+        matches!(self.fitness(tool), Fitness::OlderBy(_))
     }
 
     /// The installations whose libraries the device linker `tool` is given, best first. The
@@ -176,7 +217,7 @@ impl<'a> Llvm<'a> {
         let is_beside_caller =
             self.caller.as_ref().is_some_and(|caller| tool.parent() == Some(&caller.directory));
 
-        match Clang::at(tool).and_then(|llvm| llvm.major) {
+        match major_of(tool) {
             Some(major) if major < producer => Fitness::OlderBy(producer - major),
             None if !is_beside_caller => Fitness::UnknownVersion,
             _ => Fitness::Fitting,
@@ -219,6 +260,10 @@ impl<'a> Llvm<'a> {
     fn of_rocm(&self) -> Option<Clang> {
         Clang::at(&self.environment.rocm_directory().join("llvm/bin/clang"))
     }
+}
+
+fn major_of(tool: &Path) -> Option<u32> {
+    Clang::at(tool)?.major
 }
 
 /// `opt` and `opt-22`.

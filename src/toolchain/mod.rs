@@ -1,4 +1,4 @@
-//! Finds the tools that belong to the inputs: LLVM's, CUDA's and the host linker.
+//! Finds the tools that belong to the inputs: LLVM's, CUDA's, ROCm's and the host linker.
 
 mod caller;
 mod cuda;
@@ -6,6 +6,7 @@ mod driver;
 pub mod interception;
 mod linker;
 mod llvm;
+mod rocm;
 mod search;
 
 pub use caller::Clang;
@@ -15,6 +16,7 @@ pub use driver::{
 };
 pub use linker::{Flavor, Linker};
 pub use llvm::Llvm;
+pub use rocm::{DeviceLibraries, Translator};
 pub use search::{IfMissing, MissingTool, is_offlink};
 
 /// The tools that link device code.

@@ -14,6 +14,14 @@ pub struct MissingTool {
     advice: String,
 }
 
+impl MissingTool {
+    /// For something that is no program.
+    pub(super) fn new(what: &str, places: &[PathBuf], advice: &str) -> Self {
+        let places = report::list_all(places.iter().map(|place| place.display()));
+        Self { tool: what.into(), places, advice: advice.into() }
+    }
+}
+
 /// What becomes of a tool that is not installed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfMissing {
@@ -80,11 +88,12 @@ impl ToolSearch {
 
     /// The best candidate that exists. `advice` tells the user how to get the tool.
     pub fn first(&self, advice: String) -> Result<PathBuf, MissingTool> {
-        if let Some(path) = self.found().next() {
-            return Ok(path.clone());
-        }
-        let places = report::list_all(&self.places);
-        Err(MissingTool { tool: self.tool.clone(), places, advice })
+        self.found().next().cloned().ok_or_else(|| self.missing(advice))
+    }
+
+    /// The error for when no candidate will do.
+    pub fn missing(&self, advice: String) -> MissingTool {
+        MissingTool { tool: self.tool.clone(), places: report::list_all(&self.places), advice }
     }
 }
 
