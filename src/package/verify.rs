@@ -1,7 +1,7 @@
 //! Looks into the linked images for what would make a launch or a copy to a device variable fail.
 
 use super::LinkedImage;
-use crate::backend::spirv::is_unresolved_function;
+use crate::backend::spirv::{is_unresolved, is_unresolved_function};
 use crate::format::symbols::{self, Symbol, demangle};
 use crate::format::{Magic, amdgpu};
 use crate::inputs::Inputs;
@@ -29,8 +29,10 @@ pub fn launch_warnings(
 
         if Magic::of(&image.bytes) == Magic::Spirv {
             warnings.extend(import_warning(group, &symbols));
-            // LLVM's SPIR-V back end gives HIP's variables no linkage, so the module hides them.
-            symbols.extend(input_variables(group));
+            // LLVM's back end gives a hidden variable no linkage, unless we have shown it for AMD.
+            if !group.target.is_amd_spirv() {
+                symbols.extend(input_variables(group));
+            }
         }
 
         if group.target.triple.family() == Some(Family::Amdgpu) {
@@ -71,7 +73,10 @@ fn printf_warning(group: &Group, image: &[u8]) -> Option<Diagnostic> {
 
 /// Validators pass a SPIR-V module with an unresolved import, and some drivers even load it.
 fn import_warning(group: &Group, symbols: &[Symbol]) -> Option<Diagnostic> {
-    let imports = symbols.iter().filter(|symbol| is_unresolved_function(symbol));
+    // Intel's driver supplies variables of its own.
+    let is_missing =
+        if group.target.is_amd_spirv() { is_unresolved } else { is_unresolved_function };
+    let imports = symbols.iter().filter(|symbol| is_missing(symbol));
     let names: BTreeSet<String> = imports.map(|symbol| demangle(symbol.name)).collect();
     if names.is_empty() {
         return None;

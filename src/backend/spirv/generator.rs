@@ -6,7 +6,7 @@ use crate::backend::flags::reads_of_llvm_options;
 use crate::graph::{ArtifactId, Plan, ToolRun};
 use crate::sys::diagnostic::Diagnostic;
 use crate::target::{LlvmVersion, Triple};
-use crate::toolchain::{IfMissing, Llvm, MissingTool};
+use crate::toolchain::{IfMissing, Llvm, MissingTool, Translator};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ const TRANSLATOR_FLAGS: [&str; 6] = [
 enum Route {
     /// LLVM's own SPIR-V back end.
     Backend,
-    /// Khronos's `llvm-spirv`.
+    /// Khronos's `llvm-spirv`, or AMD's version of it.
     Translator,
 }
 
@@ -32,7 +32,7 @@ enum Route {
 pub enum Generator {
     Clang(PathBuf),
     Llc(PathBuf),
-    Translator(PathBuf),
+    Translator(Translator),
 }
 
 impl Route {
@@ -59,6 +59,20 @@ impl Route {
         }
     }
 
+    /// Why this route cannot serve. Before LLVM 21 an old translator is still the better chance.
+    fn problem(self, link: &DeviceLink, llvm: &Llvm) -> Option<String> {
+        let has_backend = Self::best_in(link.settings.llvm_version) == Self::Backend;
+        match self.search(link, llvm) {
+            Err(missing) => Some(format!("cannot find {}", missing.tool)),
+            Ok(Generator::Translator(Translator { path, .. }))
+                if has_backend && llvm.is_too_old(&path) =>
+            {
+                Some(format!("{} is older than the inputs", path.display()))
+            }
+            Ok(_) => None,
+        }
+    }
+
     /// A dry run assumes the tool only if none of this route's is installed.
     fn find(self, link: &DeviceLink, llvm: &Llvm) -> Result<Generator, MissingTool> {
         self.search(link, &llvm.if_missing(IfMissing::Fail)).or_else(|_| self.search(link, llvm))
@@ -66,8 +80,15 @@ impl Route {
 
     fn search(self, link: &DeviceLink, llvm: &Llvm) -> Result<Generator, MissingTool> {
         if self == Self::Translator {
+            if link.target.is_amd_spirv()
+                && let Some(amds) =
+                    Translator::amds(llvm).filter(|amds| !llvm.is_too_old(&amds.path))
+            {
+                return Ok(Generator::Translator(amds));
+            }
             let package = format!("llvm-spirv-{}", link.settings.llvm_version.0);
-            return llvm.companion("llvm-spirv", &package).map(Generator::Translator);
+            let path = llvm.companion("llvm-spirv", &package)?;
+            return Ok(Generator::Translator(Translator { path, is_amds: false }));
         }
         match llvm.tool("clang") {
             Ok(clang) => Ok(Generator::Clang(clang)),
@@ -77,7 +98,7 @@ impl Route {
 }
 
 impl Generator {
-    /// The one that the user or clang would choose. If clang's is missing, the other does.
+    /// The one that the user or clang would choose. If clang's cannot serve, the other does.
     pub fn choose(
         link: &DeviceLink,
         llvm: &Llvm,
@@ -91,7 +112,7 @@ impl Generator {
 
         let usual = Route::default_for(link);
         let installed = llvm.if_missing(IfMissing::Fail);
-        if let Err(missing) = usual.search(link, &installed)
+        if let Some(problem) = usual.problem(link, &installed)
             && let Ok(generator) = usual.other().search(link, &installed)
         {
             let (substitute, flag) = match usual.other() {
@@ -99,8 +120,8 @@ impl Generator {
                 Route::Translator => ("llvm-spirv", "-no-use-spirv-backend"),
             };
             warnings.push(Diagnostic::warning(format!(
-                "cannot find {}, so {substitute} makes the code for {}; {flag} asks for that",
-                missing.tool, link.target
+                "{problem}, so {substitute} makes the code for {}; {flag} asks for that",
+                link.target
             )));
             return Ok(generator);
         }
@@ -147,7 +168,7 @@ impl Generator {
         match self {
             Self::Clang(clang) => clang_command(clang, triple),
             Self::Llc(llc) => llc_command(llc, triple),
-            Self::Translator(translator) => translator_command(translator, link),
+            Self::Translator(translator) => translator_command(&translator.path, link),
         }
     }
 }

@@ -1,13 +1,14 @@
 //! SPIR-V, for AMD, Intel and chipStar. Bitcode is linked first and translated once, because SPIR-V
 //! made file by file exports no hidden function and so cannot call across files.
 
+mod amd;
 mod args;
 mod chipstar;
 mod generator;
 mod undefined;
 
 pub use args::is_spirv_option;
-pub use undefined::is_unresolved_function;
+pub use undefined::{is_device_library_symbol, is_unresolved, is_unresolved_function};
 
 use super::{DeviceLink, PlannedImage};
 use crate::format::Magic;
@@ -24,7 +25,7 @@ use std::ffi::OsString;
 const KEEP_EXPORTS: &str = "--create-library";
 
 pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedImage> {
-    if link.target.triple.has("amdhsa") && !link.linker_args.texts().any(undefined::is_allowed_by) {
+    if link.target.is_amd_spirv() && !link.linker_args.texts().any(undefined::is_allowed_by) {
         undefined::check(link)?;
     }
 
@@ -48,15 +49,28 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
     }
 
     if !bitcode.is_empty() {
-        let mut linked = link_bitcode(plan, link, bitcode, llvm)?;
+        let mut llvm_link = ToolRun::new(llvm.tool("llvm-link")?);
+        llvm_link.inputs(bitcode);
         if link.embeds_bitcode() {
-            return Ok(PlannedImage { image: linked, warnings });
+            return Ok(PlannedImage {
+                image: add_step(plan, llvm_link, link.image_name()),
+                warnings,
+            });
+        }
+
+        let generator = Generator::choose(link, llvm, &mut warnings)?;
+        let mut linked;
+        if let Some(writer) = amd::writer(link, &generator) {
+            llvm_link.text("-S");
+            linked = add_step(plan, llvm_link, link.artifact_name("linked.ll"));
+            linked = amd::add_preparation(plan, link, linked, writer, llvm)?;
+        } else {
+            linked = add_step(plan, llvm_link, link.artifact_name("linked.bc"));
         }
         if chipstar::is_target(&link.target.triple) {
             linked = chipstar::add_passes(plan, link, linked, llvm, &mut warnings)?;
         }
 
-        let generator = Generator::choose(link, llvm, &mut warnings)?;
         let (options, others): (Vec<_>, Vec<_>) =
             args.llvm_options.into_iter().partition(|option| generator.takes(option));
         let others: Vec<_> = others.iter().map(|option| joined("-mllvm ", option)).collect();
@@ -74,11 +88,15 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
     Ok(PlannedImage { image, warnings })
 }
 
-/// Turns `link`'s one input, which is bitcode, into SPIR-V as it is.
+/// Turns `link`'s one input, which is bitcode, into SPIR-V.
 pub fn translate(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<ArtifactId> {
     let generator = Generator::any(link, llvm)?;
-    let bitcode = link.add_input(plan, 0, "bc");
-    Ok(generator.add(plan, link, &[], bitcode, link.image_name()))
+    let mut module = link.add_input(plan, 0, "bc");
+    if let Some(writer) = amd::writer(link, &generator) {
+        module = amd::add_disassembly(plan, link, module, &generator, llvm)?;
+        module = amd::add_preparation(plan, link, module, writer, llvm)?;
+    }
+    Ok(generator.add(plan, link, &[], module, link.image_name()))
 }
 
 /// The linker arguments that ask for more than a single module is by itself.
@@ -99,19 +117,10 @@ fn requests_among(plan: &Plan, args: &[Arg]) -> Vec<OsString> {
     requests
 }
 
-fn link_bitcode(
-    plan: &mut Plan,
-    link: &DeviceLink,
-    bitcode: Vec<ArtifactId>,
-    llvm: &Llvm,
-) -> Result<ArtifactId> {
-    let mut llvm_link = ToolRun::new(llvm.tool("llvm-link")?);
-    llvm_link.inputs(bitcode);
-    llvm_link.dash_o();
-
-    let name =
-        if link.embeds_bitcode() { link.image_name() } else { link.artifact_name("linked.bc") };
-    Ok(plan.add_run(llvm_link, Reads::only_arguments(), name))
+/// Adds a tool that reads only its arguments, and writes to `-o`.
+fn add_step(plan: &mut Plan, mut run: ToolRun, name: String) -> ArtifactId {
+    run.dash_o();
+    plan.add_run(run, Reads::only_arguments(), name)
 }
 
 fn link_modules(

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use std::collections::{BTreeSet, HashSet};
 
-/// How the names start that the GPU driver's compiler supplies: intrinsics and device libraries.
-const DRIVER_PREFIXES: [&str; 8] =
-    ["llvm.", "llvm_", "spirv.", "__ocml_", "__ockl_", "__oclc_", "__asan_", "__builtin_"];
+/// How the names start that the GPU driver's compiler supplies.
+const DRIVER_PREFIXES: [&str; 5] = ["llvm.", "llvm_", "spirv.", "__asan_", "__builtin_"];
+const DEVICE_LIBRARY_PREFIXES: [&str; 4] =
+    ["__ocml_", "__ockl_", "__oclc_", "__atomic_work_item_fence"];
 
 /// Parts of the linker arguments with which a user accepts undefined symbols.
 const ALLOWING_UNDEFINED: [&str; 3] =
@@ -17,9 +18,23 @@ const ALLOWING_UNDEFINED: [&str; 3] =
 
 /// Whether `symbol` refers to a function that some input must define, as the GPU driver will not.
 pub fn is_unresolved_function(symbol: &Symbol) -> bool {
+    symbol.is_function && is_unresolved(symbol)
+}
+
+/// The same for a function or a variable.
+pub fn is_unresolved(symbol: &Symbol) -> bool {
     let is_left_for_the_driver = symbol.name.contains_str("__spirv_")
-        || DRIVER_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix.as_bytes()));
-    symbol.binding == Binding::Undefined && symbol.is_function && !is_left_for_the_driver
+        || has_prefix(symbol, &DRIVER_PREFIXES)
+        || is_device_library_symbol(symbol);
+    symbol.binding == Binding::Undefined && !is_left_for_the_driver
+}
+
+pub fn is_device_library_symbol(symbol: &Symbol) -> bool {
+    has_prefix(symbol, &DEVICE_LIBRARY_PREFIXES)
+}
+
+fn has_prefix(symbol: &Symbol, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| symbol.name.starts_with(prefix.as_bytes()))
 }
 
 pub fn is_allowed_by(linker_arg: &[u8]) -> bool {

@@ -7,8 +7,13 @@
 //! OpFunction (54)    type, result...
 //! OpFunctionEnd (56)
 //! OpFunctionCall (57) type, result, function...
+//! OpVariable (59)    type, result, storage class...
 //! OpDecorate (71)    target, LinkageAttributes (41), name..., 0 export | 1 import | 2 once
 //! ```
+
+mod for_translator;
+
+pub use for_translator::{INTRINSIC_DISGUISES, for_khronos_translator};
 
 use super::symbol::{Binding, Symbol};
 use super::{Cursor, Result, c_string, malformed, slice};
@@ -23,10 +28,12 @@ const OP_ENTRY_POINT: u16 = 15;
 const OP_FUNCTION: u16 = 54;
 const OP_FUNCTION_END: u16 = 56;
 const OP_FUNCTION_CALL: u16 = 57;
+const OP_VARIABLE: u16 = 59;
 const OP_DECORATE: u16 = 71;
 const DECORATION_LINKAGE_ATTRIBUTES: u32 = 41;
 const LINKAGE_EXPORT: u32 = 0;
 const LINKAGE_IMPORT: u32 = 1;
+const STORAGE_CLASS_WORKGROUP: u32 = 4;
 
 pub struct SpirvModule<'a> {
     /// Kernels, exports and imports.
@@ -45,6 +52,7 @@ impl<'a> SpirvModule<'a> {
         let mut module = instructions(bytes)?;
         let mut kernels = Vec::new();
         let mut function_ids = HashSet::new();
+        let mut workgroup_ids = HashSet::new();
         let mut linkages = Vec::new();
         while !module.rest.is_empty() {
             let Instruction { opcode, mut operands } = Instruction::take(&mut module)?;
@@ -53,6 +61,13 @@ impl<'a> SpirvModule<'a> {
                 OP_FUNCTION => {
                     let _type = operands.u32()?;
                     function_ids.insert(operands.u32()?);
+                }
+                OP_VARIABLE => {
+                    let _type = operands.u32()?;
+                    let id = operands.u32()?;
+                    if operands.u32()? == STORAGE_CLASS_WORKGROUP {
+                        workgroup_ids.insert(id);
+                    }
                 }
                 OP_DECORATE => linkages.extend(Linkage::from_decoration(operands)?),
                 _ => {}
@@ -69,6 +84,10 @@ impl<'a> SpirvModule<'a> {
             });
         }
         for Linkage { id, name, binding } in linkages {
+            // A launch sizes a work-group's imported array, and no module defines it.
+            if binding == Binding::Undefined && workgroup_ids.contains(&id) {
+                continue;
+            }
             let is_function = function_ids.contains(&id);
             symbols.push(Symbol { name, binding, is_function, is_hidden: false });
         }
