@@ -19,7 +19,7 @@ pub use memory::Memory;
 pub use messages::diagnostics;
 
 use crate::cache::{Cache, Key};
-use crate::format::{bitcode, localize};
+use crate::format::{bitcode, localize, spirv};
 use crate::graph::{Action, ActionId, ArtifactId, Builtin, GoalId, Plan, Reads, ToolRun, Work};
 use crate::ir;
 use crate::sys::blob::Blob;
@@ -328,6 +328,8 @@ fn edited(edit: Builtin, bytes: &[u8]) -> Result<Vec<u8>> {
         Builtin::LocalizeHiddenFunctions if bytes.is_empty() => Vec::new(),
         Builtin::LocalizeHiddenFunctions => localize::hidden_functions(bytes)?,
         Builtin::PrepareForSpirv(writer) => ir::prepare_for_spirv(&text(), writer)?.into(),
+        Builtin::RespellSpirv => spirv::for_khronos_translator(bytes)?,
+        Builtin::Retarget(settings) => ir::retarget(&text(), settings)?.into(),
     })
 }
 

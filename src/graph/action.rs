@@ -1,7 +1,7 @@
 //! One step of a plan: what it runs, with which arguments, and what else it reads.
 
 use super::ArtifactId;
-use crate::ir::SpirvWriter;
+use crate::ir::{Retarget, SpirvWriter};
 use crate::sys::command::ResponseStyle;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -25,6 +25,10 @@ pub enum Builtin {
     LocalizeHiddenFunctions,
     /// Takes the text of HIP's IR, and avoids what this writer of SPIR-V gets wrong.
     PrepareForSpirv(SpirvWriter),
+    /// Takes a SPIR-V module, and avoids what Khronos's translator cannot read.
+    RespellSpirv,
+    /// Takes the text of HIP's portable IR, and makes it IR for `amdgcn`.
+    Retarget(Retarget),
 }
 
 /// A tool and its arguments.

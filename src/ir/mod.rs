@@ -8,8 +8,10 @@ mod for_spirv;
 mod line;
 mod module;
 mod renumber;
+mod retarget;
 
 pub use for_spirv::{SpirvWriter, prepare_for_spirv};
+pub use retarget::{Retarget, retarget};
 
 /// A construct for which there is no faithful edit. The text names it.
 #[derive(Debug, thiserror::Error)]
