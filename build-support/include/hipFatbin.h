@@ -35,7 +35,8 @@ typedef struct hipFatbin *hipFatbinHandle;
 /* Options:
  *   -compress, -compress=true, -compress-all   compress with zstd
  *   -compress=false                            do not; the default
- *   -llvm-bin=DIR                              where ld.lld is, for relocatable code
+ *   -arch=ID[,ID]                              lower the SPIR-V to a code object for these GPUs
+ *   -llvm-bin=DIR                              where LLVM is, for relocatable code and -arch
  *   -64, -g, -host=linux                       accepted, without effect */
 hipFatbinResult hipFatbinCreate(hipFatbinHandle *handle, const char **options, size_t count);
 
@@ -48,7 +49,9 @@ hipFatbinResult hipFatbinDestroy(hipFatbinHandle *handle);
 hipFatbinResult hipFatbinAddCubin(hipFatbinHandle handle, const void *code, size_t size,
                                   const char *arch, const char *identifier);
 
-/* Adds a SPIR-V module as the architecture "amdgcnspirv". */
+/* Adds a SPIR-V module as the architecture "amdgcnspirv". With -arch, all modules that are added,
+ * also within bundles, are lowered as one program when the size is asked for. If there are
+ * several, the fat binary has only the code objects. */
 hipFatbinResult hipFatbinAddSPIRV(hipFatbinHandle handle, const void *code, size_t size,
                                   const char *identifier);
 

@@ -1,7 +1,7 @@
 //! AMD GPUs: lld does LTO and makes the code object. The command is that of
 //! `amdgpu::Linker::ConstructJob` in clang 22's driver.
 
-use super::{DeviceInput, DeviceLink, PlannedImage, clang};
+use super::{DeviceInput, DeviceLink, PlannedImage, clang, lower};
 use crate::format::Magic;
 use crate::format::bitcode::Bitcode;
 use crate::graph::{Arg, ArtifactId, Builtin, Plan, Reads, ToolRun};
@@ -41,7 +41,7 @@ pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<Planne
         is_incremental = false;
     }
 
-    let mut objects = link.add_inputs(plan, "o");
+    let mut objects = lower::add_objects(plan, &link, llvm)?;
     if link.inputs.iter().any(has_buffered_printf) {
         if is_incremental {
             warnings.push(Diagnostic::warning("a link with buffered printf cannot be incremental"));

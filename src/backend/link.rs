@@ -10,6 +10,7 @@ use crate::sys::joined;
 use crate::sys::scratch::{sanitize, sanitized_file_name};
 use crate::target::{LlvmVersion, Target};
 use foldhash::HashSet;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ pub struct DeviceLink {
     /// The names of this link's artifacts start with this: `amdgcn.gfx90a`, as upstream's do.
     pub name: String,
     pub inputs: Vec<DeviceInput>,
+    /// The indices of those that are built for `amdgcnspirv`, in a link for an AMD GPU.
+    pub portable_inputs: BTreeSet<usize>,
     pub flags: CompilerFlags,
     pub linker_args: LinkerArgs,
     pub settings: LinkSettings,
@@ -73,6 +76,7 @@ impl DeviceLink {
             target,
             name,
             inputs,
+            portable_inputs: BTreeSet::new(),
             flags,
             linker_args: LinkerArgs::none(),
             settings,

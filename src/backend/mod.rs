@@ -9,6 +9,7 @@ mod clang;
 pub mod cpu;
 mod flags;
 mod link;
+mod lower;
 pub mod nvptx;
 pub mod pieces;
 pub mod spirv;

@@ -1,8 +1,9 @@
 //! What a C handle holds, in safe code.
 
-use crate::fatbin::{self, Bundle, Error, Tools, names, relocatable_arch};
+use crate::fatbin::{self, Bundle, Error, PortableModules, Tools, names, relocatable_arch};
 use crate::format::compressed::DEFAULT_LEVEL;
 use crate::sys::path_from;
+use crate::sys::spool::Spool;
 use crate::target::{Arch, Family};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_int};
@@ -60,6 +61,9 @@ pub struct Handle {
     tools: Tools,
     /// Linked only when the size is asked for, so that objects may refer to later ones.
     relocatable: BTreeMap<Arch, Vec<Vec<u8>>>,
+    /// The GPUs of `-arch=`, and the SPIR-V to lower for them when the size is asked for.
+    gpus: Vec<Arch>,
+    portable: PortableModules,
     /// The fat binary, from `hipFatbinSize` until the next change.
     built: Option<Vec<u8>>,
     /// What `hipFatbinGetErrorLog` returns.
@@ -73,6 +77,12 @@ impl Handle {
             b"-compress=false" => self.compress = false,
             // These options of nvFatbin's make no difference to a HIP bundle.
             b"-64" | b"-g" | b"-host=linux" => {}
+            other if let Some(ids) = other.strip_prefix(b"-arch=") => {
+                self.gpus.extend(String::from_utf8_lossy(ids).split(',').map(Arch::new));
+                if !self.gpus.iter().all(Arch::is_amd) {
+                    return Err(Status::UnrecognizedOption);
+                }
+            }
             other => {
                 let directory =
                     other.strip_prefix(b"-llvm-bin=").ok_or(Status::UnrecognizedOption)?;
@@ -87,11 +97,22 @@ impl Handle {
     }
 
     pub fn add_spirv(&mut self, module: &[u8]) -> Result<(), Status> {
-        self.change_bundle(|bundle| bundle.add_spirv(module))
+        self.change_bundle(|bundle| bundle.add_spirv(module))?;
+        self.keep_for_lowering(module)
     }
 
     pub fn merge(&mut self, other: &[u8]) -> Result<(), Status> {
-        self.change_bundle(|bundle| bundle.merge(other))
+        self.change_bundle(|bundle| bundle.merge(other))?;
+        self.keep_for_lowering(other)
+    }
+
+    fn keep_for_lowering(&mut self, file: &[u8]) -> Result<(), Status> {
+        if self.gpus.is_empty() {
+            return Ok(());
+        }
+        let origin = format!("input{}", self.portable.len());
+        let added = self.portable.add_from(file.to_vec().into(), &origin, &Spool::in_memory());
+        self.record(added).map(drop)
     }
 
     /// Takes amdgcn code, bare or embedded in a host object.
@@ -110,10 +131,11 @@ impl Handle {
         let id = arch.to_string_lossy();
         let arch = Arch::new(&id);
 
-        let relocatable_before = self.relocatable.len();
+        let pending_before = self.relocatable.len() + self.gpus.len();
+        self.gpus.retain(|gpu| !names(&arch, gpu));
         self.relocatable.retain(|own, _| !names(&arch, own));
         let removed_images = self.bundle.remove(&id);
-        if removed_images == 0 && self.relocatable.len() == relocatable_before {
+        if removed_images == 0 && self.relocatable.len() + self.gpus.len() == pending_before {
             return Err(Status::NotFound);
         }
         self.built = None;
@@ -139,6 +161,10 @@ impl Handle {
 
     fn link_and_bundle(&self) -> Result<Vec<u8>, Error> {
         let mut bundle = self.bundle.clone();
+        if !self.gpus.is_empty() && self.portable.len() > 0 {
+            self.tools
+                .with_lowerer(|lowerer| self.portable.add_to(&mut bundle, &self.gpus, lowerer))?;
+        }
         for arch in self.relocatable.keys() {
             if !self.joins_another_link(arch) {
                 bundle.add_code_object(&self.link(arch)?, "")?;

@@ -2,10 +2,11 @@
 
 use crate::container::Data;
 use crate::container::hip::Compression;
-use crate::fatbin::{Bundle, size_prefixed_rope};
+use crate::fatbin::{Bundle, PortableModules, size_prefixed_rope};
 use crate::files::Source;
 use crate::format::elf::ElfHeader;
-use crate::format::{Magic, spirv};
+use crate::format::{Magic, amdgpu, spirv};
+use crate::rewrite::lower::Lowerer;
 use crate::sys::blob::Blob;
 use crate::sys::environment::Environment;
 use crate::sys::output::Output;
@@ -13,6 +14,7 @@ use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
 use crate::sys::transaction::Transaction;
 use crate::sys::{path_from, report};
+use crate::target::Arch;
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use std::os::unix::ffi::OsStrExt;
@@ -31,6 +33,9 @@ pub struct Args {
     inputs: Vec<PathBuf>,
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    /// Lower the inputs' SPIR-V, as one program, to a code object for each of these GPUs
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    arch: Vec<String>,
     /// Leave out the images for these targets
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     remove: Vec<String>,
@@ -41,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "compress")]
     compression_level: Option<i32>,
     /// Write no bundle, but one SPIR-V module behind its size, for HIPRTC
-    #[arg(long, conflicts_with_all = ["remove", "compress"])]
+    #[arg(long, conflicts_with_all = ["arch", "remove", "compress"])]
     size_prefixed: bool,
 }
 
@@ -70,14 +75,21 @@ impl Args {
         environment: &Environment,
     ) -> Result<Rope> {
         let mut bundle = Bundle::new();
+        let mut portable = PortableModules::default();
         for argument in &self.inputs {
             let input = BundleInput::parse(argument);
             for file in Source::open(input.path, transaction)?.files() {
                 let bytes = file.bytes(spool)?;
-                if file.is_named() || can_be_bundled(&bytes) {
-                    let earlier = bundle.clone();
-                    input.add_to(&mut bundle, bytes, spool).with_context(|| file.name(None))?;
-                    warn_of_lost_kernels(&file.name(None), &bundle, &earlier);
+                if !file.is_named() && !can_be_bundled(&bytes) {
+                    continue;
+                }
+
+                let name = file.name(None);
+                let earlier = bundle.clone();
+                input.add_to(&mut bundle, bytes.clone(), spool).with_context(|| name.clone())?;
+                self.warn_of_losses(&name, &earlier, &bundle);
+                if !self.arch.is_empty() {
+                    portable.add_from(bytes, &name, spool).context(name)?;
                 }
             }
         }
@@ -86,18 +98,45 @@ impl Args {
             let removed = bundle.remove(arch.trim());
             ensure!(removed > 0, "the bundle has no image for {arch}");
         }
+        if !self.arch.is_empty() {
+            self.lower(&portable, &mut bundle, environment)?;
+        }
         if self.compress {
             let version = crate::args::from_environment(environment)?.compressed_version;
             bundle.compress_as(Compression { level: self.compression_level, version });
         }
         Ok(bundle.to_rope(spool)?)
     }
-}
 
-fn warn_of_lost_kernels(name: &str, bundle: &Bundle, earlier: &Bundle) {
-    for (target, kernels) in bundle.kernels_lost_since(earlier) {
-        let kernels = report::list(kernels, MAX_NAMED_KERNELS);
-        report::warning(format!("{name} replaces the image for {target}, and so drops {kernels}"));
+    /// With `--arch`, a module that a later one replaces is still lowered.
+    fn warn_of_losses(&self, cause: &str, earlier: &Bundle, bundle: &Bundle) {
+        for (target, kernels) in bundle.kernels_lost_since(earlier) {
+            if self.arch.is_empty() || !target.is_amd_spirv() {
+                let kernels = report::list(kernels, MAX_NAMED_KERNELS);
+                report::warning(format!(
+                    "{cause} replaces the image for {target}, and so drops {kernels}"
+                ));
+            }
+        }
+    }
+
+    fn lower(
+        &self,
+        portable: &PortableModules,
+        bundle: &mut Bundle,
+        environment: &Environment,
+    ) -> Result<()> {
+        let gpus: Vec<_> = self.arch.iter().map(|id| Arch::new(id.trim())).collect();
+        let mut earlier = bundle.clone();
+        if portable.add_to(bundle, &gpus, &Lowerer::new(environment))? {
+            earlier.remove(amdgpu::SPIRV_ARCH);
+            report::warning(
+                "the SPIR-V is left out, since a bundle has room for only one module; \
+                 --remove amdgcnspirv asks for that",
+            );
+        }
+        self.warn_of_losses("--arch", &earlier, bundle);
+        Ok(())
     }
 }
 

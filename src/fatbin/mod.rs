@@ -5,6 +5,7 @@ mod check;
 mod image;
 mod image_format;
 mod kernels;
+mod portable;
 mod tools;
 
 pub use bundle::Bundle;
@@ -13,6 +14,7 @@ pub(crate) use check::{check_tree, parse_gpu};
 pub use image::Image;
 pub use image_format::Format;
 pub use kernels::{Kernel, NvidiaResources, Resources};
+pub(crate) use portable::PortableModules;
 pub use tools::Tools;
 pub(crate) use {bundle::names, tools::relocatable_arch};
 

@@ -1,18 +1,21 @@
 //! Links and translates code in memory, for compilers that run while their program does.
 
 use super::bundle::agree;
-use super::{Error, OrMalformed, Result};
+use super::{Error, OrMalformed, PortableModules, Result};
 use crate::backend::{DeviceInput, DeviceLink, LinkSettings, amdgpu, spirv};
 use crate::exec::{Executor, Memory};
 use crate::format::bitcode::Bitcode;
 use crate::format::elf::ElfHeader;
 use crate::format::{self, Magic, identify};
 use crate::graph::{ArtifactId, Plan};
+use crate::ir;
+use crate::rewrite::lower::Lowerer;
 use crate::sys::command::ToolFailure;
 use crate::sys::environment::Environment;
 use crate::sys::runner::Runner;
 use crate::sys::scheduler::{self, Scheduler};
 use crate::sys::scratch::Scratch;
+use crate::sys::spool::Spool;
 use crate::target::{Arch, Family, LlvmVersion, Target};
 use crate::toolchain::{Llvm, MissingTool};
 use std::io;
@@ -76,6 +79,38 @@ impl Tools {
             }
         }
         Err(Error::Unsupported("this is not bitcode for a SPIR-V triple".into()))
+    }
+
+    /// Lowers SPIR-V for `amdgcnspirv` to one code object for the GPU `arch`. Each of `modules` is
+    /// a module, one behind HIPRTC's size prefix, or a bundle that holds one, and they may call
+    /// each other. Messages call them `input0`, `input1`, ...
+    ///
+    /// This needs `amd-llvm-spirv` or `llvm-spirv`, and AMD's device libraries if the code calls
+    /// them. It uses the cache that the variable `OFFLINK_CACHE_DIR` names.
+    pub fn spirv_to_code_object(&self, modules: &[&[u8]], arch: &str) -> Result<Vec<u8>> {
+        let mut portable = PortableModules::default();
+        for (index, module) in modules.iter().enumerate() {
+            let origin = format!("input{index}");
+            if portable.add_from(module.to_vec().into(), &origin, &Spool::in_memory())? == 0 {
+                return Err(Error::Unsupported(format!("{origin} holds no SPIR-V module")));
+            }
+        }
+        let code_objects =
+            self.with_lowerer(|lowerer| portable.lower(&[Arch::new(arch)], lowerer))?;
+        Ok(code_objects[0].to_vec())
+    }
+
+    pub(crate) fn with_lowerer<T>(
+        &self,
+        work: impl FnOnce(&Lowerer) -> anyhow::Result<T>,
+    ) -> Result<T> {
+        let lowerer = Lowerer {
+            environment: &Environment::read(),
+            llvm_bin: self.llvm_bin.clone(),
+            allow_undefined: self.allow_undefined,
+            may_print: false,
+        };
+        work(&lowerer).map_err(public_error)
     }
 
     /// Has `backend` plan the work on `objects`, and runs that plan.
@@ -148,6 +183,13 @@ fn device_inputs(objects: &[&[u8]]) -> Vec<DeviceInput> {
 }
 
 fn public_error(error: anyhow::Error) -> Error {
+    let error = match error.downcast::<Error>() {
+        Ok(public) => return public,
+        Err(other) => other,
+    };
+    if error.is::<ir::Unsupported>() {
+        return Error::Unsupported(format!("{error:#}"));
+    }
     if let Some(missing) = error.downcast_ref::<MissingTool>() {
         return Error::MissingTool(missing.to_string());
     }

@@ -34,6 +34,9 @@ pub fn obstacle(link: &DeviceLink) -> Option<String> {
     if let Some(flag) = link.flags.unknown.first() {
         return Some(format!("clang runs the link, because of {}", flag.display()));
     }
+    if let Some(&index) = link.portable_inputs.first() {
+        return Some(format!("{} is lowered from amdgcnspirv", link.inputs[index].origin));
+    }
     if let Some(input) = link.inputs.iter().find(|input| input.format() != Magic::Bitcode) {
         return Some(format!("{} is machine code", input.origin));
     }

@@ -138,6 +138,8 @@ pub struct DeviceModule<'a> {
     /// The variables that it defines, and that the host may write.
     pub variables: Vec<&'a [u8]>,
     pub is_thin: bool,
+    /// Some function is for AMD wavefronts of 64 lanes.
+    pub is_wave64: bool,
     /// The PTX version that its functions were compiled for, such as 88.
     pub ptx_version: Option<u32>,
     /// The hash by which clang tells one HIP source file from another; empty if there is none.
@@ -253,6 +255,7 @@ impl<'a> DeviceModule<'a> {
 
     /// A group holds each string attribute as a key and a value, both with a final NUL.
     fn read_attributes(&mut self, group: &[u8]) {
+        self.is_wave64 |= group.contains_str("+wavefrontsize64");
         if let Some((_, version)) = group.split_once_str("+ptx") {
             self.ptx_version = self.ptx_version.max(major_version(version));
         }
