@@ -77,6 +77,7 @@ pub fn plan<'a>(
         let inputs = device_inputs(group, host.inputs, options)?;
         let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
         link.flags = compiler_flags(&link, options);
+        link.portable_inputs = group.lowered_images().collect();
         if group.kinds.contains(&OffloadKind::Cuda) {
             let entries = selection
                 .entries(host.inputs)

@@ -2,8 +2,8 @@
 
 use super::device_libraries::{DeviceLibraries, LibrarySources};
 use super::libcalls::is_libcall;
-use super::targets::compatible_images;
-use super::{Group, LiveObjects, Reason, SelectedImage};
+use super::targets::images_for;
+use super::{Group, LiveObjects, Reason, SelectedImage, portable};
 use crate::format::Magic;
 use crate::format::symbols::{self, Binding, Symbol};
 use crate::inputs::{DeviceImage, Inputs, Object, ObjectId};
@@ -46,9 +46,10 @@ pub fn add_needed<'a>(
     for selected in &group.images {
         candidates.push(CandidateImage { object: selected.object, image: selected.image });
     }
+    let takes_portable = portable::is_lowered_for(&group.target, inputs, live_objects);
     for (id, object) in inputs.objects.iter().enumerate() {
         if object.device.is_some() && !live_objects.contains_key(&id) {
-            for image in compatible_images(object.images(), &group.target) {
+            for image in images_for(object.images(), &group.target, takes_portable) {
                 candidates.push(CandidateImage { object: id, image });
             }
         }

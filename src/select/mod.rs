@@ -13,6 +13,7 @@ mod libcalls;
 mod live;
 mod llvm_version;
 mod missing_entries;
+mod portable;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -105,6 +106,15 @@ pub fn group_by_target<'a>(
         device_references::add_needed(group, inputs, live_objects, library_sources, scheduler)?;
     }
     Ok(groups)
+}
+
+impl Group<'_> {
+    /// The indices of the images that must be lowered from `amdgcnspirv` for this target.
+    pub fn lowered_images(&self) -> impl Iterator<Item = usize> {
+        let is_lowered =
+            |&index: &usize| self.images[index].image.target.triple != self.target.triple;
+        (0..self.images.len()).filter(is_lowered)
+    }
 }
 
 impl<'a> Selection<'a> {

@@ -1,7 +1,7 @@
 //! Decides which targets are linked, and which images of the live objects go into each. Only
 //! sets are looked at, so the order of the command line has no say.
 
-use super::{Group, LiveObjects, Reason, SelectedImage};
+use super::{Group, LiveObjects, Reason, SelectedImage, portable};
 use crate::format::symbols::{self, Binding};
 use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::target::{Arch, OffloadKind, Target};
@@ -19,11 +19,26 @@ pub fn group<'a>(
     requested: &[Arch],
 ) -> Result<Vec<Group<'a>>> {
     let built = built_targets(inputs, live_objects)?;
-    let primary = primary_targets(&built, live_objects, requested);
+    let lowered_gpus = portable::requested_gpus(inputs, live_objects, requested);
+    let mut primary = primary_targets(&built, live_objects, requested);
+    primary.extend(&lowered_gpus);
     let mut targets = targets_for_unmatched_members(inputs, live_objects, &primary);
-    targets.extend(primary.into_iter().cloned());
+    targets.extend(primary.iter().copied().cloned());
 
     add_merged_targets(&mut targets, &built);
+
+    // Portable code that is lowered needs no image of its own, least of all a partial one.
+    if targets.iter().any(|target| portable::is_lowered_for(target, inputs, live_objects)) {
+        let is_wanted = lowered_gpus.is_empty() && portable::is_complete(inputs, live_objects);
+        let has_other_language =
+            |target: &Target| portable::has_other_language(target, inputs, live_objects);
+        targets.retain(|target| {
+            !target.is_amd_spirv()
+                || requested.contains(&target.arch)
+                || has_other_language(target)
+                || (is_wanted && primary.contains(&target))
+        });
+    }
 
     // Upstream goes from the greatest target down.
     let mut groups = Vec::new();
@@ -151,9 +166,10 @@ fn gather_images<'a>(
     inputs: &'a Inputs,
     live_objects: &LiveObjects,
 ) -> Result<Group<'a>> {
+    let takes_portable = portable::is_lowered_for(&target, inputs, live_objects);
     let mut images = Vec::new();
     for (&object, reason) in live_objects {
-        for image in compatible_images(inputs.objects[object].images(), &target) {
+        for image in images_for(inputs.objects[object].images(), &target, takes_portable) {
             images.push(SelectedImage { object, image, reason: reason.clone() });
         }
     }
@@ -161,6 +177,7 @@ fn gather_images<'a>(
 
     // The inputs may spell one triple in several ways. We take the longest, whatever their order.
     let triples = images.iter().map(|selected| &selected.image.target.triple);
+    let triples = triples.filter(|&triple| *triple == target.triple);
     if let Some(triple) = triples.max_by_key(|triple| (triple.text().len(), triple.text())) {
         target.triple = triple.clone();
     }
@@ -192,9 +209,22 @@ fn check_sycl_is_alone(images: &[SelectedImage], target: &Target, inputs: &Input
     Ok(())
 }
 
-/// The images of one object that go into `target`. An object that `ld -r` made has one for each
+/// The images of one object that go into `target`: those built for it, or else its portable ones.
+pub fn images_for<'a>(
+    images: &'a [DeviceImage],
+    target: &Target,
+    takes_portable: bool,
+) -> Vec<&'a DeviceImage> {
+    let mut selected = compatible_images(images, target);
+    if selected.is_empty() && takes_portable {
+        selected.extend(images.iter().filter(|image| portable::is_portable(image)));
+    }
+    selected
+}
+
+/// The images of one object that are built for `target`. An object that `ld -r` made has one for each
 /// source file, and all are selected. Of two builds of the same code, only the more specific is.
-pub fn compatible_images<'a>(images: &'a [DeviceImage], target: &Target) -> Vec<&'a DeviceImage> {
+fn compatible_images<'a>(images: &'a [DeviceImage], target: &Target) -> Vec<&'a DeviceImage> {
     let compatible: Vec<_> =
         images.iter().filter(|image| image.target.is_compatible_with(target)).collect();
     if compatible.iter().all(|image| image.target == compatible[0].target) {

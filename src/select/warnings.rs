@@ -55,9 +55,12 @@ fn absent_architectures(
         }
     }
 
+    // Portable code is lowered for a GPU that nothing was built for.
+    let linked = selection.groups.iter().map(|group| &group.target).collect();
+
     let mut absent = BTreeSet::new();
     for arch in requested {
-        if !arch.is_generic() && !has_code_for(arch, &built) {
+        if !arch.is_generic() && !has_code_for(arch, &built) && !has_code_for(arch, &linked) {
             absent.insert(arch);
         }
     }
