@@ -42,7 +42,8 @@ pod_struct! {
         /// Without the padding; 0 if the payload is not compressed.
         compressed_size: U32<LE>,
         options_offset: U32<LE>,
-        payload_version: [u8; 4],
+        /// The major version is in the upper half.
+        payload_version: U32<LE>,
         /// The 80 of `sm_80`.
         architecture: U32<LE>,
         name_offset: U32<LE>,
@@ -118,8 +119,14 @@ pub fn file_header(entries_size: u64) -> Vec<u8> {
     bytes_of(&header).to_vec()
 }
 
+/// A fatbinary that holds only `entry`.
+pub fn with_one_entry(entry: &[u8]) -> Vec<u8> {
+    [&file_header(entry.len() as u64), entry].concat()
+}
+
 impl<'a> FatbinEntry<'a> {
-    fn parse(bytes: &'a [u8]) -> Result<Self> {
+    /// Reads the entry that `bytes` starts with.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let header: &EntryHeader = Cursor::new(bytes, ENTRY).read()?;
         let header_size = header.header_size.get(LE) as usize;
         if header_size < size_of::<EntryHeader>() {
@@ -135,6 +142,11 @@ impl<'a> FatbinEntry<'a> {
 
         let bytes = &bytes[..header_size + padded.len()];
         Ok(Self { kind: header.kind(), arch: header.arch(), payload, compressed, bytes, header })
+    }
+
+    /// The version of the payload's format, as a number that grows with it.
+    pub fn payload_version(&self) -> u32 {
+        self.header.payload_version.get(LE)
     }
 
     /// Whether the payload can only be listed and copied.
