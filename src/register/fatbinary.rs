@@ -84,7 +84,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
     let aliases = runtime.aliases(host);
     let exit_handler = runtime.exit_handler(!aliases.is_empty());
     let functions = vec![runtime.constructor(&exit_handler.name), exit_handler];
-    Module { image, table: Some(table), data, functions, aliases }
+    Module { image, table: Some(table), data, functions, aliases, imports: Vec::new() }
 }
 
 /// Makes the calls into one runtime.

@@ -23,6 +23,8 @@ pub struct Module<'a> {
     pub data: Vec<Data>,
     pub functions: Vec<Function>,
     pub aliases: Vec<Alias>,
+    /// The data of other objects that the code refers to. It must be in the same output.
+    pub imports: Vec<String>,
 }
 
 /// A name by which the program's objects refer to the image, to data or to a function. It is the
@@ -68,6 +70,11 @@ pub enum DataField {
 #[derive(Clone)]
 pub enum Address {
     Symbol(String),
+    /// Some bytes into a piece of data, which may be an import.
+    Inside {
+        symbol: String,
+        offset: u64,
+    },
     /// Just past a piece of data.
     EndOf(String),
     /// An offset in the image section. Only data may hold one: code cannot reach past 2 GB.
@@ -96,6 +103,8 @@ pub enum Statement {
         variable: String,
         call: Call,
     },
+    /// Calls the function's own first parameter with this argument. It must come first.
+    CallParameter(Value),
     /// For each entry, makes the call of the first case whose tests all hold.
     ForEachEntry(Vec<Case>),
 }
@@ -173,6 +182,7 @@ impl Module<'_> {
     pub fn symbol_of(&self, address: &Address) -> String {
         match address {
             Address::Symbol(name) | Address::EndOf(name) => name.clone(),
+            Address::Inside { symbol, .. } => symbol.clone(),
             Address::Image(_) => self.image.symbol.into(),
             Address::TableStart => self.entries().start_symbol(),
             Address::TableStop => self.entries().stop_symbol(),
@@ -201,6 +211,10 @@ impl Value {
 
     pub fn symbol(name: &str) -> Self {
         Self::Address(Address::Symbol(name.into()))
+    }
+
+    pub fn inside(symbol: &str, offset: u64) -> Self {
+        Self::Address(Address::Inside { symbol: symbol.into(), offset })
     }
 }
 

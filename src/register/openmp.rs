@@ -53,5 +53,6 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
             Function::calling(UNREGISTER, None, [unregister]),
         ],
         aliases: Vec::new(),
+        imports: Vec::new(),
     }
 }

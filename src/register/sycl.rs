@@ -44,6 +44,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
             data: Vec::new(),
             functions: Vec::new(),
             aliases: Vec::new(),
+            imports: Vec::new(),
         };
     }
 
@@ -69,6 +70,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
             Function::calling(UNREGISTER, Some(Hook::Destructor(PRIORITY)), [unregister]),
         ],
         aliases: Vec::new(),
+        imports: Vec::new(),
     }
 }
 

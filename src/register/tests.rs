@@ -37,6 +37,7 @@ fn constructor_calls(kind: OffloadKind, llvm_major: u32) -> Vec<String> {
             Statement::Call(call) | Statement::CallIfSet { call, .. } => {
                 callees.push(call.callee.clone());
             }
+            Statement::CallParameter(_) => panic!("a constructor has no parameter"),
             Statement::ForEachEntry(cases) => {
                 callees.extend(cases.iter().map(|case| case.call.callee.clone()));
             }

@@ -7,7 +7,9 @@ use std::io::{self, Write};
 
 impl<'a, W: Write> IrWriter<'a, W> {
     pub fn write_function(&mut self, function: &'a Function) -> io::Result<()> {
-        writeln!(self.out, "\ndefine internal void @{}() #0 {{", function.name)?;
+        let has_parameter = matches!(function.body[..], [Statement::CallParameter(_), ..]);
+        let parameters = if has_parameter { "ptr %parameter" } else { "" };
+        writeln!(self.out, "\ndefine internal void @{}({parameters}) #0 {{", function.name)?;
         // The loops keep their position here, so that they need no phi nodes.
         self.instruction("%cursor = alloca ptr")?;
 
@@ -17,6 +19,7 @@ impl<'a, W: Write> IrWriter<'a, W> {
                 Statement::CallIfSet { variable, call } => {
                     self.write_call_if_set(variable, call)?
                 }
+                Statement::CallParameter(arg) => self.write_call_of_parameter(arg)?,
                 Statement::ForEachEntry(cases) => self.write_loop(cases)?,
             }
         }
@@ -37,6 +40,12 @@ impl<'a, W: Write> IrWriter<'a, W> {
         self.write_call(call, "")?;
         self.jump(&done)?;
         self.label(&done)
+    }
+
+    fn write_call_of_parameter(&mut self, arg: &Value) -> io::Result<()> {
+        let parameter_type = self.parameter_type(arg);
+        let value = self.value(arg, "")?;
+        self.instruction(format!("call void %parameter({parameter_type} {value})"))
     }
 
     fn write_loop(&mut self, cases: &'a [Case]) -> io::Result<()> {

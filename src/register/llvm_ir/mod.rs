@@ -22,6 +22,9 @@ pub fn write(module: &Module, triple: &Triple, out: impl Write) -> io::Result<()
     for data in &module.data {
         writer.write_data(data)?;
     }
+    for import in &module.imports {
+        writeln!(writer.out, "@\"{}\" = external hidden global i8", Escaped(import.as_bytes()))?;
+    }
     for alias in &module.aliases {
         writeln!(
             writer.out,
@@ -111,6 +114,9 @@ impl<W: Write> IrWriter<'_, W> {
         match address {
             Address::Symbol(_) | Address::TableStart | Address::TableStop => format!("@{symbol}"),
             Address::Image(offset) => format!("getelementptr (i8, ptr @{symbol}, i64 {offset})"),
+            Address::Inside { offset, .. } => {
+                format!("getelementptr (i8, ptr @\"{}\", i64 {offset})", Escaped(symbol.as_bytes()))
+            }
             Address::EndOf(_) => {
                 let data = self.module.data.iter().find(|data| data.name == symbol);
                 let fields = &data.expect("only data has an end").fields;

@@ -14,6 +14,7 @@ pub struct Aarch64;
 
 const GNU_PROPERTY_AARCH64_FEATURE_1_GCS: u32 = 1 << 2;
 
+const FIRST_PARAMETER: u32 = 0;
 const RESULT: u32 = 0;
 const ARGUMENT_REGISTERS: u32 = 8;
 const SCRATCH: u32 = 9;
@@ -27,6 +28,7 @@ const B_ALWAYS: u32 = 0x5400_000e;
 const B_HS: u32 = 0x5400_0002;
 const B_NE: u32 = 0x5400_0001;
 const BL: u32 = 0x9400_0000;
+const BLR: u32 = 0xd63f_0000;
 const CMP_IMMEDIATE: u32 = 0xf100_001f;
 const CMP_REGISTER: u32 = 0xeb00_001f;
 const LDR: u32 = 0xf940_0000;
@@ -139,6 +141,16 @@ impl Isa for Aarch64 {
     fn call(code: &mut Code, callee: &str) {
         code.refer(elf::R_AARCH64_CALL26, Referent::External(callee.into()), 0);
         push(code, BL);
+    }
+
+    fn save_parameter(code: &mut Code) {
+        // mov x19, x0
+        push(code, MOV_REGISTER | rd(ENTRY) | rm(FIRST_PARAMETER));
+    }
+
+    fn call_saved_parameter(code: &mut Code) {
+        // blr x19
+        push(code, BLR | rn(ENTRY));
     }
 
     fn store_result(code: &mut Code, variable: &Address) {

@@ -97,6 +97,9 @@ pub trait Isa {
     /// Makes the scratch register argument number `index`.
     fn pass(code: &mut Code, index: usize);
     fn call(code: &mut Code, callee: &str);
+    /// Saves the function's first parameter where the current entry would be.
+    fn save_parameter(code: &mut Code);
+    fn call_saved_parameter(code: &mut Code);
     /// Stores what the last call returned.
     fn store_result(code: &mut Code, variable: &Address);
     /// Makes the scratch register the current entry.
@@ -117,6 +120,7 @@ pub fn compile<I: Isa>(function: &Function, module: &Module) -> Code {
         match statement {
             Statement::Call(call) => make_call::<I>(&mut code, call),
             Statement::CallIfSet { variable, call } => call_if_set::<I>(&mut code, variable, call),
+            Statement::CallParameter(arg) => call_parameter::<I>(&mut code, arg),
             Statement::ForEachEntry(cases) => {
                 for_each_entry::<I>(&mut code, cases, module.entries().layout.stride);
             }
@@ -131,12 +135,7 @@ pub fn compile<I: Isa>(function: &Function, module: &Module) -> Code {
 
 fn make_call<I: Isa>(code: &mut Code, call: &Call) {
     for (index, arg) in call.args.iter().enumerate() {
-        match arg {
-            Value::Address(address) => I::load_address(code, address),
-            Value::Constant(_, value) => I::load_constant(code, *value),
-            Value::Entry(_, bits) => I::load_bits(code, *bits),
-            Value::Load(name) => load_variable::<I>(code, name),
-        }
+        load::<I>(code, arg);
         I::pass(code, index);
     }
 
@@ -154,6 +153,22 @@ fn call_if_set<I: Isa>(code: &mut Code, variable: &str, call: &Call) {
     land::<I>(code, [to_call]);
     make_call::<I>(code, call);
     land::<I>(code, [to_end]);
+}
+
+fn call_parameter<I: Isa>(code: &mut Code, arg: &Value) {
+    I::save_parameter(code);
+    load::<I>(code, arg);
+    I::pass(code, 0);
+    I::call_saved_parameter(code);
+}
+
+fn load<I: Isa>(code: &mut Code, value: &Value) {
+    match value {
+        Value::Address(address) => I::load_address(code, address),
+        Value::Constant(_, value) => I::load_constant(code, *value),
+        Value::Entry(_, bits) => I::load_bits(code, *bits),
+        Value::Load(name) => load_variable::<I>(code, name),
+    }
 }
 
 fn load_variable<I: Isa>(code: &mut Code, variable: &str) {

@@ -54,6 +54,9 @@ fn emit<I: Isa>(module: &Module) -> Result<Rope> {
     for alias in &module.aliases {
         writer.add_alias(alias);
     }
+    for import in &module.imports {
+        writer.add_hidden_reference(import, elf::STB_GLOBAL);
+    }
     writer.add_notes::<I>();
     writer.add_relocations()?;
 
@@ -97,14 +100,14 @@ impl ElfWriter<'_> {
     /// The bounds are weak, for a program without entries. An empty piece of the table would
     /// serve too, but mold 1 keeps pieces apart whose flags differ, and the inputs' flags vary.
     fn add_table_bounds<I: Isa>(&mut self, table: &EntrySection) {
-        self.add_weak_reference(&table.start_symbol());
+        self.add_hidden_reference(&table.start_symbol(), elf::STB_WEAK);
         self.add_data::<I>(&Data::new(
             START_CELL,
             READ_ONLY,
             [DataField::Pointer(Address::TableStart)],
         ));
 
-        self.add_weak_reference(&table.stop_symbol());
+        self.add_hidden_reference(&table.stop_symbol(), elf::STB_WEAK);
         self.add_data::<I>(&Data::new(
             STOP_CELL,
             READ_ONLY,
@@ -112,10 +115,10 @@ impl ElfWriter<'_> {
         ));
     }
 
-    fn add_weak_reference(&mut self, name: &str) {
+    fn add_hidden_reference(&mut self, name: &str, binding: elf::SymbolBind) {
         let symbol = self.add_symbol(name, SymbolKind::Data, SymbolScope::Linkage);
         self.object.symbol_mut(symbol).flags = SymbolFlags::Elf {
-            st_info: elf::SymbolInfo::new(elf::STB_WEAK, elf::STT_NOTYPE),
+            st_info: elf::SymbolInfo::new(binding, elf::STT_NOTYPE),
             st_other: elf::STV_HIDDEN.into(),
         };
     }
@@ -219,7 +222,7 @@ impl ElfWriter<'_> {
                 None => self.add_symbol(&name, SymbolKind::Text, SymbolScope::Dynamic),
             };
             let offset_from_symbol = match fixup.referent {
-                Referent::Own(Address::Image(offset)) => offset,
+                Referent::Own(Address::Image(offset) | Address::Inside { offset, .. }) => offset,
                 Referent::Own(Address::EndOf(_)) => self.object.symbol(symbol).size,
                 _ => 0,
             };

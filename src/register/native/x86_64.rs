@@ -91,6 +91,14 @@ impl Isa for X86_64 {
         push_distance(code, elf::R_X86_64_PLT32, Referent::External(callee.into()));
     }
 
+    fn save_parameter(code: &mut Code) {
+        code.bytes.extend([0x48, 0x89, 0xfb]); // mov %rdi, %rbx
+    }
+
+    fn call_saved_parameter(code: &mut Code) {
+        code.bytes.extend([0xff, 0xd3]); // call *%rbx
+    }
+
     fn store_result(code: &mut Code, variable: &Address) {
         code.bytes.extend([0x48, 0x89, 0x05]); // mov %rax, variable(%rip)
         push_distance(code, elf::R_X86_64_PC32, Referent::Own(variable.clone()));
