@@ -29,6 +29,7 @@ use crate::sys::runner::Runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::{file_name, signals};
 use anyhow::{Context, Result, anyhow, bail};
+use bstr::ByteSlice;
 use execution::{Outcome, Status};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -272,6 +273,11 @@ impl Executor<'_> {
             return Ok(Blob::default());
         };
         *printed = ToolOutput::capture(&process_output, plan, action, scratch);
+        for symptom in &run.symptoms {
+            if process_output.stderr.contains_str(symptom.text) {
+                bail!(ToolFailure::new(symptom.cause.clone(), 1));
+            }
+        }
         command.check(process_output.status)?;
 
         let output = Blob::open(&output_path).unwrap_or_default();

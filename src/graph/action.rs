@@ -41,6 +41,14 @@ pub struct ToolRun {
     pub response_style: ResponseStyle,
     /// The tool is too quick to be worth a cluster's queue, so it skips the launcher.
     pub is_local: bool,
+    pub symptoms: Vec<Symptom>,
+}
+
+/// If a tool prints `text`, it has failed for this `cause`, whatever its exit status says.
+#[derive(Clone, Debug)]
+pub struct Symptom {
+    pub text: &'static str,
+    pub cause: String,
 }
 
 /// An argument's type says what the cache key must make of it.
@@ -98,6 +106,7 @@ impl ToolRun {
             extra_path: None,
             response_style: ResponseStyle::Gnu,
             is_local: false,
+            symptoms: Vec::new(),
         }
     }
 

@@ -8,7 +8,7 @@
 
 mod action;
 
-pub use action::{Action, Arg, Builtin, Reads, ToolRun, Work};
+pub use action::{Action, Arg, Builtin, Reads, Symptom, ToolRun, Work};
 
 use crate::format::bitcode::Slice;
 use crate::sys::blob::Blob;
