@@ -5,7 +5,7 @@ use super::{Key, KeyBuilder};
 use crate::format::Magic;
 use crate::format::elf::Executable;
 use crate::sys::blob::{Blob, FileIdentity};
-use crate::sys::path_from;
+use crate::sys::{file_name, path_from};
 use anyhow::{Context, Result, anyhow, ensure};
 use bstr::ByteSlice;
 use std::collections::HashMap;
@@ -18,6 +18,8 @@ use std::sync::{Mutex, PoisonError};
 const MAX_HASHED_SIZE: usize = 16 << 20;
 /// The kernel supplies these libraries, and no file holds them.
 const KERNEL_LIBRARIES: [&str; 2] = ["linux-vdso", "linux-gate"];
+/// Only NVIDIA builds these, and each prints the number of its build.
+const NVIDIA_TOOLS: [&str; 3] = ["nvlink", "ptxas", "fatbinary"];
 
 /// The identities of the tools of one link. Each is worked out once, however many actions run it.
 #[derive(Default)]
@@ -80,11 +82,9 @@ impl ToolIdentities {
 impl ToolIdentity {
     fn of(program: &Path) -> Result<Self> {
         let bytes = Blob::open(program)?;
-        ensure!(
-            Magic::of(&bytes) == Magic::Elf,
-            "{} is a script, which may run any program",
-            program.display()
-        );
+        if Magic::of(&bytes) != Magic::Elf {
+            return Self::of_script(program, &bytes);
+        }
 
         let mut paths = vec![program.to_owned()];
         if let Some(loader) = Executable::parse(&bytes)?.interpreter {
@@ -102,6 +102,24 @@ impl ToolIdentity {
             files.push((path, identity));
         }
         Ok(Self { key: key.finish(), files })
+    }
+
+    /// A script has a key only if it starts one of NVIDIA's tools, which says what it is.
+    fn of_script(program: &Path, text: &[u8]) -> Result<Self> {
+        let mut version = Vec::new();
+        if NVIDIA_TOOLS.contains(&&*file_name(program)) {
+            version = Command::new(program).arg("--version").output()?.stdout;
+        }
+        ensure!(
+            version.contains_str("\nBuild cuda_"),
+            "{} is a script, which may run any program",
+            program.display()
+        );
+
+        let mut key = KeyBuilder::new("script");
+        key.field("contents", text);
+        key.field("version", &version);
+        Ok(Self { key: key.finish(), files: vec![(program.into(), FileIdentity::of(program))] })
     }
 }
 
