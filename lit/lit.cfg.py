@@ -101,6 +101,9 @@ substitutions = {
     # HIP's old driver, which links without offlink.
     "old_hip": f"{llvm}/bin/clang -fPIC -Qunused-arguments {hip_flags} --no-offload-new-driver",
     "clang_cuda": f"{clang_host} --driver-mode=g++ {cuda_flags}",
+    "gxx_cuda": f"g++ -B {shim} -Wl,--cuda-path={tools}/cuda -L{tools}/cuda/lib64",
+    "nvcc": f"{tools}/cuda/bin/nvcc -Xcompiler -fPIC -Wno-deprecated-gpu-targets",
+    "cuobjdump": tools / "cuda/bin/cuobjdump",
     "openmp_cpu_flags": openmp_cpu_flags,
     "hip_flags": hip_flags,
     "openmp_libs": f"-L{llvm}/lib -Wl,-rpath,{llvm}/lib -lomptarget -lomp",

@@ -6,10 +6,11 @@ mod pieces;
 
 use crate::args::ExplainFormat;
 use crate::exec::{CacheUse, Execution, Executor};
+use crate::format::nvidia::EntryKind;
 use crate::graph::GoalId;
 use crate::inputs::{Convention, DeviceImage, FinishedImage, Inputs, Object, ObjectId};
 use crate::plan::DevicePlan;
-use crate::select::{Group, Selection};
+use crate::select::{self, Group, Selection};
 use crate::sys::command::Command;
 use crate::sys::escape;
 use crate::sys::report::list_all;
@@ -70,6 +71,9 @@ struct ExplainedImage {
     triple: String,
     arch: String,
     convention: &'static str,
+    /// One of nvcc's modules may have several images for one architecture.
+    #[serde(rename = "form", skip_serializing_if = "Option::is_none")]
+    nvcc_form: Option<&'static str>,
     reason: String,
 }
 
@@ -174,6 +178,7 @@ impl ExplainedImage {
             triple: image.target.triple.text().into(),
             arch: image.target.arch.to_string(),
             convention: image.convention.name(),
+            nvcc_form: image.nvcc.as_ref().map(|entry| form_name(entry.kind)),
             reason,
         }
     }
@@ -185,6 +190,15 @@ fn name_and_reason(cache_use: CacheUse) -> (&'static str, Option<String>) {
         CacheUse::Hit => ("hit", None),
         CacheUse::Miss => ("miss", None),
         CacheUse::Unusable(why) => ("unusable", Some(why)),
+    }
+}
+
+fn form_name(kind: EntryKind) -> &'static str {
+    match kind {
+        EntryKind::Cubin => "cubin",
+        EntryKind::Ptx => "ptx",
+        EntryKind::LtoIr => "lto-ir",
+        EntryKind::Unknown => "none",
     }
 }
 
@@ -215,7 +229,12 @@ fn why_left_out(id: ObjectId, image: &DeviceImage, selection: &Selection) -> &'s
     if !selection.live_objects.contains_key(&id) {
         return "not needed: neither the host link nor device code refers to this member";
     }
-    if !selection.groups.iter().any(|group| image.target.is_compatible_with(&group.target)) {
+    if let Some(entry) = &image.nvcc
+        && entry.kind == EntryKind::Ptx
+    {
+        return "the driver compiles it for a GPU that no cubin fits";
+    }
+    if !selection.groups.iter().any(|group| select::can_join(image, &group.target)) {
         return "no named object is built for this target, and the link does not ask for it";
     }
     "the object has a more specific build of the same code"
@@ -283,6 +302,9 @@ impl fmt::Display for ExplainedImage {
         let mut target = if self.arch.is_empty() { &self.triple } else { &self.arch }.clone();
         if self.convention != Convention::Entries.name() {
             target += &format!(", {}", self.convention);
+        }
+        if let Some(form) = self.nvcc_form {
+            target += &format!(" {form}");
         }
         f.write_str(&escape::one_line(&format!("{name} [{target}]: {}", self.reason)))
     }

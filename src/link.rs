@@ -121,7 +121,7 @@ fn link_offload(
     let runner = executor.runner;
 
     // Predict which archive members the host linker will extract.
-    let predicted = trace.stage("predict", || predict(invocation, inputs, linker, scheduler));
+    let predicted = trace.stage("predict", || predict(invocation, inputs, linker, &[], scheduler));
     let mut attempt = Attempt::new(predicted, Transcript::direct(options.strict));
 
     // Without a host link, nothing can belie the prediction.
@@ -202,15 +202,15 @@ fn run_stages(
 
     // Group the images of the live objects by target.
     let live_objects = attempt.live_objects.clone();
+    let linker = host.map(|host| &host.linker);
     let selection = trace.stage("select", || {
-        select(invocation, inputs, live_objects, runner.environment, scheduler)
+        select(invocation, inputs, linker, live_objects, runner.environment, scheduler)
     })?;
     transcript.report(selection_warnings(&selection, inputs, options))?;
 
     // Have a back end plan the actions for each target. Nothing runs yet.
-    let toolchain = find_toolchain(options, &selection, runner.environment);
+    let toolchain = find_toolchain(options, inputs, &selection, runner.environment);
     let triple = host_triple(invocation, inputs);
-    let linker = host.map(|host| &host.linker);
     let program = HostProgram { triple: &triple, line, inputs, linker };
     let make_plan = |executor: &Executor, failed| {
         let divider = Divider::new(options, executor.cache.as_ref(), scheduler, failed);
@@ -278,11 +278,13 @@ fn run_stages(
     }
 
     // Write the objects that hand each package to its runtime when the program starts.
+    let mut conventions = selection.conventions(inputs);
+    conventions.extend(package::used_device_runtime(&images));
     let program = register::Host {
         triple: &triple,
         header: inputs.machine,
         llvm_version: selection.llvm_version,
-        conventions: selection.conventions(inputs),
+        conventions,
         is_relocatable: line.relocatable || options.sycl_device_link,
         has_large_sections: host.is_some_and(|host| host.takes_large_sections(&packages)),
         kinds_with_entries: kinds_with_entries(&selection, inputs, options),
@@ -339,13 +341,13 @@ pub fn explain(
     if let Some(problem) = inputs.first_problem() {
         report::warning(problem);
     }
-    let live_objects = predict(invocation, inputs, linker, scheduler);
-    let selection = select(invocation, inputs, live_objects, environment, scheduler)?;
+    let live_objects = predict(invocation, inputs, linker, &[], scheduler);
+    let selection = select(invocation, inputs, linker, live_objects, environment, scheduler)?;
     let mut warnings = selection_warnings(&selection, inputs, options);
     warnings.extend(select::expected_losses(&selection, inputs));
     Transcript::direct(false).report(warnings)?;
 
-    let toolchain = find_toolchain(options, &selection, environment);
+    let toolchain = find_toolchain(options, inputs, &selection, environment);
     let program = HostProgram { triple: &host_triple(invocation, inputs), line, inputs, linker };
     let scratch = make_scratch(invocation, environment)?;
     let executor = make_executor(options, environment, &scratch, scheduler);
@@ -407,32 +409,43 @@ fn link_host(
     Ok(())
 }
 
+/// The live objects of a link that asks for the symbols in `wanted`, besides those of its line.
 fn predict(
     invocation: &Invocation,
     inputs: &Inputs,
     linker: Option<&Linker>,
+    wanted: &[String],
     scheduler: &Scheduler,
 ) -> LiveObjects {
     let Invocation { options, line, .. } = invocation;
-    select::predict_live_objects(inputs, line, linker, options.archives, scheduler)
+    let mut line = line.clone();
+    line.symbols.undefined.extend(wanted.iter().map(|name| name.clone().into_bytes()));
+    select::predict_live_objects(inputs, &line, linker, options.archives, scheduler)
 }
 
 fn select<'a>(
     invocation: &Invocation,
     inputs: &'a Inputs,
-    live_objects: LiveObjects,
+    linker: Option<&Linker>,
+    mut live_objects: LiveObjects,
     environment: &Environment,
     scheduler: &Scheduler,
 ) -> Result<Selection<'a>> {
     let Invocation { options, line, .. } = invocation;
+    let requested = &options.requested;
+    let libraries =
+        LibrarySources { device_linker: &options.device_linker, host_dirs: &line.search_dirs };
+    let predict_with = |wanted: &[String]| predict(invocation, inputs, linker, wanted, scheduler);
 
     // Images that the user brings replace all others.
     let mut groups = Vec::new();
-    if options.overrides.is_empty() {
-        let libraries =
-            LibrarySources { device_linker: &options.device_linker, host_dirs: &line.search_dirs };
-        let requested = &options.requested;
+    while options.overrides.is_empty() {
         groups = select::group_by_target(inputs, &live_objects, requested, libraries, scheduler)?;
+        let more = select::members_with_host_halves(&groups, &live_objects, predict_with);
+        if more.is_empty() {
+            break;
+        }
+        live_objects.extend(more);
     }
 
     let caller_version = Clang::caller(environment).and_then(|clang| clang.major);

@@ -37,7 +37,7 @@ pub enum InputArg {
 }
 
 /// The options that bear on which archive members are extracted, wherever they stand.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SymbolOptions {
     /// `-u` and its like: symbols that count as undefined although no object refers to them.
     pub undefined: Vec<Vec<u8>>,
@@ -50,7 +50,7 @@ pub struct SymbolOptions {
     pub fortran_common: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CommandLine {
     /// The arguments for the host linker: response files are expanded, and our options are gone.
     pub args: Vec<OsString>,

@@ -115,6 +115,7 @@ pub struct Options {
     pub emit_fatbin_only: bool,
     /// The output is the object that registers the SYCL code, and no host code is linked.
     pub sycl_device_link: bool,
+    pub omits_ptx: bool,
     pub compress: bool,
     pub compression_level: Option<i32>,
     pub compressed_version: Option<u16>,

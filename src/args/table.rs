@@ -98,13 +98,13 @@ pub const TABLE: &[OptionSpec] = &[
     OptionSpec {
         spellings: &["--compress", "-compress"],
         variable: None,
-        help: Some("Compress the HIP bundle with zstd"),
+        help: Some("Compress the images of HIP and CUDA"),
         handler: Switch(|options, on| options.compress = on),
     },
     OptionSpec {
         spellings: &["--compression-level=N", "-compression-level=N"],
         variable: None,
-        help: Some("The zstd level; 3 by default"),
+        help: Some("The zstd level; by default 3 for HIP, and LZ4 for CUDA"),
         handler: Parse(set_compression_level),
     },
     OptionSpec {
@@ -265,6 +265,12 @@ pub const TABLE: &[OptionSpec] = &[
         variable: Some("OFFLINK_INCREMENTAL"),
         help: Some("Link amdgcn bitcode with ThinLTO; this changes the generated code"),
         handler: Switch(|options, on| options.incremental = on),
+    },
+    OptionSpec {
+        spellings: &["--wrapper-no-ptx"],
+        variable: Some("OFFLINK_NO_PTX"),
+        help: Some("Add no PTX for later GPUs to a CUDA program that is linked with LTO"),
+        handler: Switch(|options, on| options.omits_ptx = on),
     },
     OptionSpec {
         spellings: &["--wrapper-launcher=COMMAND"],

@@ -69,7 +69,7 @@ pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<Planne
     } else {
         link_with_lld(plan, &link, args, llvm)?
     };
-    Ok(PlannedImage { image, warnings })
+    Ok(PlannedImage { image, ptx: None, warnings })
 }
 
 pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {

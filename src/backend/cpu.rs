@@ -74,7 +74,7 @@ pub fn link(
     } else {
         link_with_clang(plan, link, lld, args, llvm)?
     };
-    Ok(PlannedImage { image, warnings: host.warnings })
+    Ok(PlannedImage { image, ptx: None, warnings: host.warnings })
 }
 
 /// The command that clang's `gnutools::Linker` would make, as far as an image needs it.

@@ -28,6 +28,10 @@ pub struct DeviceLink {
     pub settings: LinkSettings,
     /// The kernels and variables that CUDA's runtime will look up in the image.
     pub registered: HashSet<Box<[u8]>>,
+    /// NVIDIA's device runtime, where only nvlink can tell whether the inputs use it.
+    pub optional_device_runtime: Option<DeviceInput>,
+    /// The program should get this target's code as PTX too, if the link can make any.
+    pub wants_ptx: bool,
 }
 
 /// One image to link.
@@ -81,6 +85,8 @@ impl DeviceLink {
             linker_args: LinkerArgs::none(),
             settings,
             registered: HashSet::default(),
+            optional_device_runtime: None,
+            wants_ptx: false,
         }
     }
 
@@ -115,13 +121,18 @@ impl DeviceLink {
     /// Adds the input at `index` to the plan, as a file whose name ends in `extension`.
     pub fn add_input(&self, plan: &mut Plan, index: usize, extension: &str) -> ArtifactId {
         let input = &self.inputs[index];
+        plan.add_bytes(self.input_name(index, extension), input.bytes.clone(), input.origin.clone())
+    }
+
+    pub fn input_name(&self, index: usize, extension: &str) -> String {
+        let input = &self.inputs[index];
         let mut name = self.artifact_name(&index.to_string());
         if self.settings.save_temps {
             // People want to know whose file they are looking at.
             let origin = sanitized_file_name(Path::new(&input.origin));
             name = format!("{name}-{}", origin.trim_end_matches('_').trim_end_matches(".o"));
         }
-        plan.add_bytes(format!("{name}.{extension}"), input.bytes.clone(), input.origin.clone())
+        format!("{name}.{extension}")
     }
 
     pub fn add_inputs(&self, plan: &mut Plan, extension: &str) -> Vec<ArtifactId> {

@@ -37,6 +37,8 @@ pub enum Backend {
 /// What a back end returns.
 pub struct PlannedImage {
     pub image: ArtifactId,
+    /// The same code as PTX, if the link wants that and makes all of its code itself.
+    pub ptx: Option<ArtifactId>,
     /// What the user should know about the choices that the back end made.
     pub warnings: Vec<Diagnostic>,
 }
@@ -90,7 +92,7 @@ impl LibraryDirs {
 
 impl From<ArtifactId> for PlannedImage {
     fn from(image: ArtifactId) -> Self {
-        Self { image, warnings: Vec::new() }
+        Self { image, ptx: None, warnings: Vec::new() }
     }
 }
 

@@ -22,5 +22,5 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
 
     let mut warnings = link.unapplied(&link.flags.unknown);
     warnings.extend(link.unapplied(&link.flags.llvm_options));
-    Ok(PlannedImage { image, warnings })
+    Ok(PlannedImage { image, ptx: None, warnings })
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use std::path::{Path, PathBuf};
 
 const CUDA_TOOLS: [&str; 3] = ["nvlink", "fatbinary", "ptxas"];
+const NVVM: &str = "libnvvm";
 
 /// A kind of device link, and the tools that it runs.
 struct DeviceLink {
@@ -39,6 +40,11 @@ const LOWERING: DeviceLink = DeviceLink {
     needs: &[&["llvm-dis"], &["clang"], &["ld.lld"]],
 };
 
+const NVCC_LINKS: [DeviceLink; 2] = [
+    DeviceLink { name: "nvcc -rdc=true", needs: &[&["nvlink"], &["fatbinary"]] },
+    DeviceLink { name: "nvcc -dlto", needs: &[&["nvlink"], &["fatbinary"], &[NVVM]] },
+];
+
 /// List the toolchains found, and the targets that each can link
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,6 +68,13 @@ impl Args {
         let cuda = Cuda::new(environment, self.cuda_path.clone());
         for name in CUDA_TOOLS {
             text += &tool_row(name, cuda.tool(name).ok());
+        }
+        text += &tool_row(NVVM, cuda.nvvm().ok().map(|nvvm| nvvm.library()));
+
+        // These links need no LLVM.
+        let toolchain = Toolchain { llvm: Llvm::new(environment, None, None, None), cuda };
+        for link in &NVCC_LINKS {
+            text += &row(link.name, &verdict(link, &toolchain));
         }
 
         if let Some(directory) = &chosen_llvm
@@ -138,6 +151,7 @@ fn has_tool(toolchain: &Toolchain, name: &str) -> bool {
     match name {
         "ld" => Linker::search(toolchain.llvm.environment(), name, None).is_ok(),
         "spirv-link" | "llvm-spirv" => toolchain.llvm.companion(name, "").is_ok(),
+        NVVM => toolchain.cuda.nvvm().is_ok(),
         _ if CUDA_TOOLS.contains(&name) => toolchain.cuda.tool(name).is_ok(),
         _ => toolchain.llvm.tool(name).is_ok(),
     }

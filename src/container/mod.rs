@@ -46,7 +46,7 @@ pub use group::ImageGroup;
 pub use host::fat_binaries_size;
 pub use node::{FoundImage, ImageId, ImageLabel, Node, PackedImage};
 pub use rebuild::{Edits, rebuild};
-pub use unlinked::{HostObject, Packaging, UnlinkedImage};
+pub use unlinked::{HostObject, Packaging, UnlinkedImage, UnlinkedModule};
 
 use crate::format;
 use bstr::ByteSlice;

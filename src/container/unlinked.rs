@@ -9,6 +9,7 @@ use super::{ContainerError, Data, Result, fat_binary};
 use crate::format::bitcode::{self, Bitcode};
 use crate::format::entry::{EntryTable, OffloadEntry};
 use crate::format::host::{self, EntrySection};
+use crate::format::nvidia::{self, host_object};
 use crate::format::{Magic, bundle, offload};
 use crate::sys::blob::Blob;
 use crate::sys::spool::Spool;
@@ -21,6 +22,7 @@ pub struct HostObject {
     pub host_code: Blob,
     unlinked_sections: Vec<Blob>,
     old_hip_sections: Vec<OldHipSection>,
+    pub nvcc_modules: Vec<UnlinkedModule>,
     pub entries: Vec<OffloadEntry>,
     /// The major version of the newest LLVM that had a hand in the object.
     pub producer: Option<u32>,
@@ -32,6 +34,13 @@ pub struct HostObject {
 struct OldHipSection {
     label: ImageLabel,
     contents: Blob,
+}
+
+/// One source file's code from `nvcc -rdc=true`.
+pub struct UnlinkedModule {
+    pub id: String,
+    /// It starts with the fatbinary, which has not been looked into. `None` if there is none.
+    pub fatbinary: Option<Blob>,
 }
 
 pub struct UnlinkedImage {
@@ -74,6 +83,7 @@ impl HostObject {
         self.has_unlinked_section()
             || !self.entries.is_empty()
             || self.is_old_hip()
+            || !self.nvcc_modules.is_empty()
             || self.is_registration
     }
 
@@ -115,6 +125,7 @@ impl HostObject {
         let object = object::File::parse(&**file)?;
         let mut found = Self { host_code: file.clone(), ..Self::default() };
         let mut entry_sections = Vec::new();
+        let mut has_relocatable_fatbinaries = false;
 
         for section in object.sections() {
             let name = section.name_bytes()?;
@@ -127,9 +138,10 @@ impl HostObject {
                     let id = name[bundle::MAGIC.len()..].to_str_lossy();
                     found.add_bundled(&id, file.share(section.data()?));
                 }
-                Some(
-                    SectionRole::FatBinaries | SectionRole::IntelModule | SectionRole::DpcppImages,
-                ) => {}
+                Some(SectionRole::FatBinaries) => {
+                    has_relocatable_fatbinaries |= name == nvidia::RELOCATABLE_SECTION.as_bytes();
+                }
+                Some(SectionRole::IntelModule | SectionRole::DpcppImages) => {}
                 None if name == b".comment" => found.producer = host::producer(section.data()?),
                 None => {
                     if let Some(table) = EntryTable::for_section(name) {
@@ -140,6 +152,12 @@ impl HostObject {
             }
         }
 
+        if has_relocatable_fatbinaries {
+            for module in host_object::unlinked_modules(&object)? {
+                let fatbinary = module.fatbinary.map(|bytes| file.share(bytes));
+                found.nvcc_modules.push(UnlinkedModule { id: module.id.into(), fatbinary });
+            }
+        }
         found.entries = host::entries(&object, &entry_sections)?;
         Ok(found)
     }
@@ -181,6 +199,13 @@ impl HostObject {
 /// A finished bundle has an entry for the host too, but an empty one.
 fn is_host_code(entry: &Node) -> bool {
     matches!(entry.kind, NodeKind::Other) && entry.data.size() > 0
+}
+
+impl UnlinkedModule {
+    /// The blob for a `part` of the fatbinary.
+    pub fn share(&self, part: &[u8]) -> Blob {
+        self.fatbinary.as_ref().map(|fatbinary| fatbinary.share(part)).unwrap_or_default()
+    }
 }
 
 impl OldHipSection {

@@ -1,6 +1,6 @@
 //! Questions about an ELF file that its headers alone can answer.
 
-use super::{Result, malformed, offload};
+use super::{Result, malformed, nvidia, offload};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, ReadRef, elf};
 
@@ -69,9 +69,9 @@ impl ElfHeader {
     pub fn may_concern_devices(&self, table: &[u8]) -> bool {
         let endian = if self.is_little_endian { Endianness::Little } else { Endianness::Big };
         if self.is_64 {
-            has_offload_or_excluded_section::<Section64>(table, endian)
+            has_suspect_section::<Section64>(table, endian)
         } else {
-            has_offload_or_excluded_section::<Section32>(table, endian)
+            has_suspect_section::<Section32>(table, endian)
         }
     }
 
@@ -92,16 +92,36 @@ impl ElfHeader {
     }
 }
 
-fn has_offload_or_excluded_section<S: SectionHeader>(table: &[u8], endian: S::Endian) -> bool {
-    let sections = table.read_slice_at::<S>(0, table.len() / size_of::<S>());
-    for section in sections.unwrap_or_default() {
+fn has_suspect_section<S: SectionHeader>(table: &[u8], endian: S::Endian) -> bool {
+    let sections = table.read_slice_at::<S>(0, table.len() / size_of::<S>()).unwrap_or_default();
+    for section in sections {
         let kind = section.sh_type(endian);
         let is_excluded = section.sh_flags(endian).contains(elf::SHF_EXCLUDE);
         if kind == offload::SECTION_TYPE || (kind == elf::SHT_PROGBITS && is_excluded) {
             return true;
         }
+        if kind == elf::SHT_RELA
+            && let Some(target) = sections.get(section.sh_info(endian) as usize)
+            && may_hold_nvcc_wrappers(target, section, endian)
+        {
+            return true;
+        }
     }
     false
+}
+
+/// No type or flag marks nvcc's sections. But its wrappers are writable, and each is as large as a
+/// relocation and has one or two of them.
+fn may_hold_nvcc_wrappers<S: SectionHeader>(
+    section: &S,
+    relocations: &S,
+    endian: S::Endian,
+) -> bool {
+    let size: u64 = section.sh_size(endian).into();
+    let relocations_size: u64 = relocations.sh_size(endian).into();
+    section.sh_flags(endian).contains(elf::SHF_WRITE)
+        && size.is_multiple_of(nvidia::host_object::WRAPPER_SIZE)
+        && (size..=size.saturating_mul(2)).contains(&relocations_size)
 }
 
 /// The symbols that a program or shared object defines for the dynamic linker.

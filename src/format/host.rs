@@ -89,6 +89,7 @@ pub fn hints_at_device_code(bytes: &[u8]) -> bool {
         offload::SECTION.as_bytes(),
         b".offloading.entry",
         bitcode::HIP_UNIT_PREFIX,
+        nvidia::RELOCATABLE_SECTION.as_bytes(),
     ];
     let is_bundle = matches!(Magic::of(bytes), Magic::Bundle | Magic::CompressedBundle);
     is_bundle || marks.iter().any(|mark| bytes.contains_str(mark))

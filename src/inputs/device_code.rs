@@ -1,10 +1,12 @@
 //! The device code of one object, in the same terms whichever compiler made it.
 
 use super::Convention;
+use super::nvcc::{self, NvccEntry, StoredEntry};
 use crate::container::{HostObject, Packaging, UnlinkedImage};
 use crate::format::bitcode::Bitcode;
 use crate::format::entry::OffloadEntry;
-use crate::format::symbols;
+use crate::format::nvidia::{self, EntryKind};
+use crate::format::symbols::{self, Symbol};
 use crate::sys::blob::Blob;
 use crate::target::{OffloadKind, Target, Triple};
 use anyhow::{Context, Result, ensure};
@@ -31,6 +33,8 @@ pub struct DeviceImage {
     /// The convention of the source file that the image was compiled from.
     pub convention: Convention,
     pub self_registered: Vec<SelfRegistered>,
+    /// `None` unless `bytes` are an entry of one of nvcc's fatbinaries.
+    pub nvcc: Option<Box<NvccEntry>>,
 }
 
 /// A kernel or device variable that has no offload entry, since its file's own constructor
@@ -43,7 +47,7 @@ pub struct SelfRegistered {
 impl DeviceCode {
     pub fn new(host: HostObject) -> Result<Self> {
         let mut host_symbols = HashSet::default();
-        if host.is_old_hip() {
+        if host.is_old_hip() || !host.nvcc_modules.is_empty() {
             let symbols = symbols::read(&host.host_code)?.unwrap_or_default();
             host_symbols.extend(symbols.iter().map(|symbol| symbol.name));
         }
@@ -65,8 +69,22 @@ impl DeviceCode {
         }
 
         // An object need not have a `.comment` section, but bitcode always names its producer.
-        let producer = host.producer.or_else(|| images.iter().find_map(DeviceImage::producer));
+        let mut producer = host.producer.or_else(|| images.iter().find_map(DeviceImage::producer));
+        if images.is_empty() && !host.nvcc_modules.is_empty() {
+            // A clang that served nvcc as its host compiler has no bearing on the device link.
+            producer = None;
+        }
+
+        for module in &host.nvcc_modules {
+            for entry in nvcc::entries(module, &host_symbols) {
+                images.push(DeviceImage::of_nvcc(entry, &module.id));
+            }
+        }
         Ok(Self { images, entries: host.entries, producer, is_registration: host.is_registration })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.entries.is_empty() && !self.is_registration
     }
 }
 
@@ -81,6 +99,7 @@ impl DeviceImage {
             version,
             convention: Convention::Entries,
             self_registered: Vec::new(),
+            nvcc: None,
         })
     }
 
@@ -113,7 +132,45 @@ impl DeviceImage {
 
         // Device functions alone are no reason for a device link. The old driver may have done it.
         let kind = convention.runtime();
-        Ok(Self { target, kind, bytes: image.bytes, version: 1, convention, self_registered })
+        Ok(Self {
+            target,
+            kind,
+            bytes: image.bytes,
+            version: 1,
+            convention,
+            self_registered,
+            nvcc: None,
+        })
+    }
+
+    fn of_nvcc(entry: StoredEntry, module_id: &str) -> Self {
+        let convention = Convention::of_nvcc(module_id);
+
+        // NVIDIA's device runtime is built for every GPU, and is no reason to link any of them.
+        let is_library = convention.is_device_runtime() || entry.details.kind == EntryKind::Unknown;
+        Self {
+            target: Target::new(nvidia::TRIPLE, &entry.arch),
+            kind: if is_library { None } else { Some(OffloadKind::Cuda) },
+            bytes: entry.bytes,
+            version: 1,
+            convention,
+            self_registered: Vec::new(),
+            nvcc: Some(entry.details.into()),
+        }
+    }
+
+    /// Whether the image asks for a link for its target. One without an offload kind is a library
+    /// for other device code.
+    pub fn is_reason_to_link(&self) -> bool {
+        self.kind.is_some() && self.nvcc.as_ref().is_none_or(|entry| !entry.is_spare_ptx)
+    }
+
+    /// `None` if the image's format has no symbol table that we can read.
+    pub fn symbols(&self) -> Result<Option<Vec<Symbol<'_>>>> {
+        match &self.nvcc {
+            Some(entry) => entry.symbols(),
+            None => Ok(symbols::read(&self.bytes)?),
+        }
     }
 
     fn producer(&self) -> Option<u32> {

@@ -40,9 +40,7 @@ pub fn set_aside(inputs: &mut Inputs, scheduler: &Scheduler) {
             }
         }
 
-        if device.images.is_empty() && device.entries.is_empty() && !device.is_registration {
-            object.device = None;
-        }
+        object.device.take_if(|device| device.is_empty());
     }
 }
 

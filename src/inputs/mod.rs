@@ -5,6 +5,8 @@ mod device_code;
 mod fat_binaries;
 mod finished;
 mod forgotten;
+mod idle_modules;
+mod nvcc;
 mod object;
 mod scan;
 mod search;
@@ -115,7 +117,7 @@ impl Inputs {
         let mut inputs = walk::walk(line, &[], linker, scheduler)?;
         inputs.old_output = FileIdentity::of(line.output());
         inputs.fat_binaries_size = fat_binaries::total_size(&inputs, scheduler);
-        finished::set_aside(&mut inputs, scheduler);
+        inputs.keep_unlinked(line, scheduler);
         Ok(inputs)
     }
 
@@ -132,20 +134,28 @@ impl Inputs {
         let mut inputs = walk::walk(line, files, Some(linker), scheduler)?;
         inputs.old_output = self.old_output;
         inputs.fat_binaries_size = self.fat_binaries_size;
-        finished::set_aside(&mut inputs, scheduler);
+        inputs.keep_unlinked(line, scheduler);
         Ok(inputs)
+    }
+
+    /// Leaves the objects only that device code which is for this link to deal with.
+    fn keep_unlinked(&mut self, line: &CommandLine, scheduler: &Scheduler) {
+        finished::set_aside(self, scheduler);
+        idle_modules::forget(self, line.relocatable);
     }
 
     pub fn concern_devices(&self) -> bool {
         self.objects.iter().any(|object| object.device.is_some())
     }
 
-    /// The objects with device code that the host linker takes only if it needs them.
+    /// The objects with device code that the host linker takes only if it needs them. NVIDIA's
+    /// device runtime is not among them, since no host code needs it.
     pub fn lazy_device_objects(&self) -> BTreeSet<ObjectId> {
         let mut lazy = BTreeSet::new();
         for step in &self.steps {
             if let InputStep::Lazy(ids) = step {
-                lazy.extend(ids.clone().filter(|&id| self.objects[id].device.is_some()));
+                let ids = ids.clone().filter(|&id| self.objects[id].device.is_some());
+                lazy.extend(ids.filter(|&id| !self.objects[id].is_device_runtime()));
             }
         }
 

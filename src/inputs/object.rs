@@ -115,6 +115,10 @@ impl Object {
         self.images().iter().map(|image| &image.convention).collect()
     }
 
+    pub fn is_device_runtime(&self) -> bool {
+        self.images().first().is_some_and(|image| image.convention.is_device_runtime())
+    }
+
     /// The symbols that the object needs from a registration.
     pub fn expected_symbols(&self) -> Vec<&[u8]> {
         self.conventions().into_iter().flat_map(Convention::expected_symbols).collect()

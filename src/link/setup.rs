@@ -10,7 +10,7 @@ use crate::sys::environment::Environment;
 use crate::sys::runner::Runner;
 use crate::sys::scheduler::Scheduler;
 use crate::sys::scratch::Scratch;
-use crate::sys::signals;
+use crate::sys::{file_name, signals};
 use crate::target::Triple;
 use crate::toolchain::{Clang, Cuda, IfMissing, Llvm, Toolchain};
 use anyhow::Result;
@@ -24,12 +24,15 @@ pub fn host_triple(invocation: &Invocation, inputs: &Inputs) -> Triple {
 
 pub fn find_toolchain<'a>(
     options: &Options,
+    inputs: &Inputs,
     selection: &Selection,
     environment: &'a Environment,
 ) -> Toolchain<'a> {
     let caller = Clang::caller(environment);
     let llvm = Llvm::new(environment, options.llvm_bin.clone(), caller, selection.producer);
-    let cuda = Cuda::new(environment, options.cuda_path.clone());
+    let mut cuda = Cuda::new(environment, options.cuda_path.clone());
+    let mut libraries = inputs.libraries.iter().map(|library| &library.path);
+    cuda.runtime_library = libraries.find(|path| file_name(path).starts_with("libcudart")).cloned();
 
     let if_missing = if options.dry_run { IfMissing::Assume } else { IfMissing::Fail };
     Toolchain { llvm: llvm.if_missing(if_missing), cuda: cuda.if_missing(if_missing) }

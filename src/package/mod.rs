@@ -1,8 +1,10 @@
 //! Wraps the linked images as each language's runtime expects them.
 
 mod borrowed;
+mod nvcc;
 mod verify;
 
+pub use nvcc::used_device_runtime;
 pub use verify::launch_warnings;
 
 use crate::args::Options;
@@ -106,9 +108,10 @@ pub fn only_sycl(mut packages: Vec<Package>) -> Result<Package> {
 pub fn compression_warnings(images: &[LinkedImage], options: &Options) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for kind in kinds_of(images) {
-        if options.compress && kind != OffloadKind::Hip {
-            let message =
-                format!("--compress applies only to HIP; the {kind} images are not compressed");
+        if options.compress && !matches!(kind, OffloadKind::Hip | OffloadKind::Cuda) {
+            let message = format!(
+                "--compress applies only to HIP and CUDA; the {kind} images are not compressed"
+            );
             warnings.push(Diagnostic::warning(message));
         }
     }
@@ -222,6 +225,7 @@ mod tests {
             group: None,
             borrowing: None,
             division: None,
+            ptx: None,
         }
     }
 

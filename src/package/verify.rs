@@ -1,6 +1,6 @@
 //! Looks into the linked images for what would make a launch or a copy to a device variable fail.
 
-use super::LinkedImage;
+use super::{LinkedImage, nvcc};
 use crate::backend::spirv::{is_unresolved, is_unresolved_function};
 use crate::format::symbols::{self, Symbol, demangle};
 use crate::format::{Magic, amdgpu};
@@ -22,6 +22,7 @@ pub fn launch_warnings(
     let mut missing = MissingEntries::new(inputs, live_objects);
     for image in images {
         let Some(group) = image.planned.group else { continue };
+        warnings.extend(nvcc::lost_module_warnings(image, inputs));
         let Ok(Some(mut symbols)) = symbols::read(&image.bytes) else {
             missing.add_not_built(group);
             continue;

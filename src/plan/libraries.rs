@@ -7,12 +7,13 @@ use crate::args::{CommandLine, InputArg, Syntax, takes_separate_value};
 use crate::backend::{DeviceInput, DeviceLink, LibraryDirs};
 use crate::format::symbols::{self, Binding, Symbol};
 use crate::format::{Magic, identify};
+use crate::inputs::{Inputs, Object};
 use crate::sys::blob::Blob;
 use crate::sys::joined;
 use crate::sys::scheduler::Scheduler;
 use crate::target::{Family, Target};
 use anyhow::{Context, Result};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -30,6 +31,7 @@ pub fn add_to_inputs(
     link: &mut DeviceLink,
     user_args: &[OsString],
     library_dirs: &LibraryDirs,
+    host_inputs: Option<&Inputs>,
     scheduler: &Scheduler,
 ) -> Result<Vec<OsString>> {
     let line = parse(user_args);
@@ -47,8 +49,10 @@ pub fn add_to_inputs(
             candidates.push(Candidate { input, is_lazy: false });
         } else if is_input {
             let args = [&search_args, words].concat();
-            let members = device_members(&args, &link.target, library_dirs, scheduler)?;
-            if members.is_empty() {
+            let library = find_inputs(&args, library_dirs, scheduler)?;
+            let members = device_members(&library, &link.target)?;
+            let is_selected = host_inputs.is_some_and(|host| shares_nvcc_module(&library, host));
+            if members.is_empty() && !is_selected {
                 other_args.extend_from_slice(words);
             }
             let is_lazy = !is_whole_archive;
@@ -107,15 +111,20 @@ fn open(path: &Path) -> Option<DeviceInput> {
     Some(DeviceInput { origin: path.display().to_string(), bytes: Blob::open(path).ok()? })
 }
 
-/// The objects for `target` in the one library that `args` name.
-fn device_members(
-    args: &[OsString],
-    target: &Target,
-    library_dirs: &LibraryDirs,
-    scheduler: &Scheduler,
-) -> Result<Vec<DeviceInput>> {
+/// Whether the host link reads `library` too, so that its modules are selected from there.
+/// nvlink would refuse a second copy.
+fn shares_nvcc_module(library: &Inputs, host_inputs: &Inputs) -> bool {
+    let images = library.objects.iter().flat_map(Object::images);
+    let modules: HashSet<_> =
+        images.filter(|image| image.nvcc.is_some()).map(|image| &image.convention).collect();
+
+    let mut host_images = host_inputs.objects.iter().flat_map(Object::images);
+    host_images.any(|image| modules.contains(&image.convention))
+}
+
+fn device_members(library: &Inputs, target: &Target) -> Result<Vec<DeviceInput>> {
     let mut members = Vec::new();
-    for object in &find_inputs(args, library_dirs, scheduler)?.objects {
+    for object in &library.objects {
         let member = DeviceInput { origin: object.to_string(), bytes: object.blob()? };
         if is_for(&member, target) {
             members.push(member);

@@ -1,6 +1,7 @@
 //! Makes the plan for a selection: turns the user's flags and libraries into typed arguments, and
 //! calls a back end for each target.
 
+mod cuda;
 mod hip_driver;
 mod host_archives;
 mod host_support;
@@ -15,18 +16,17 @@ pub use host_support::{Borrowing, HostProgram};
 pub use pieces::{Divider, FailedSplit};
 
 use crate::args::Options;
-use crate::backend::nvptx::Cubin;
 use crate::backend::pieces::Division;
 use crate::backend::{self, Backend, CompilerFlags, DeviceInput, DeviceLink, LinkSettings};
 use crate::format::identify;
-use crate::graph::{GoalId, Plan};
+use crate::graph::{ArtifactId, GoalId, Plan};
 use crate::inputs::Inputs;
 use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
 use crate::sys::diagnostic::Diagnostic;
 use crate::sys::environment::Environment;
-use crate::target::{LlvmVersion, OffloadKind, Target};
-use crate::toolchain::{Clang, Cuda, Toolchain};
+use crate::target::{Family, LlvmVersion, OffloadKind, Target};
+use crate::toolchain::{Clang, Toolchain};
 use anyhow::{Context, Result};
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -53,6 +53,8 @@ pub struct ImageGoal<'a> {
     pub borrowing: Option<Borrowing>,
     /// `None` unless it is linked from bitcode for a GPU whose links can be divided.
     pub division: Option<Division>,
+    /// The same code as PTX, for the GPUs to come.
+    pub ptx: Option<ArtifactId>,
 }
 
 pub fn plan<'a>(
@@ -78,11 +80,8 @@ pub fn plan<'a>(
         let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
         link.flags = compiler_flags(&link, options);
         link.portable_inputs = group.lowered_images().collect();
-        if group.kinds.contains(&OffloadKind::Cuda) {
-            let entries = selection
-                .entries(host.inputs)
-                .filter(|entry| entry.kind == Some(OffloadKind::Cuda));
-            link.registered = entries.map(|entry| entry.name.clone()).collect();
+        if group.target.triple.family() == Some(Family::Nvptx) {
+            cuda::describe_link(&mut link, group, selection, host.inputs, options);
         }
         // Two triples of one processor would otherwise share their files.
         while !used_names.insert(link.name.clone()) {
@@ -96,7 +95,7 @@ pub fn plan<'a>(
     for (kind, path) in &options.overrides {
         plan.add_override(*kind, path)?;
     }
-    plan.add_cuda_fatbinary(&toolchain.cuda)?;
+    cuda::add_fatbinary(&mut plan, options, &toolchain.cuda)?;
     Ok(plan)
 }
 
@@ -122,7 +121,13 @@ impl<'a> DevicePlan<'a> {
         }
         let mut user_args = options.device_linker.for_target(&group.target);
         if matches!(backend, Backend::Nvptx | Backend::Spirv) {
-            user_args = libraries::add_to_inputs(&mut link, &user_args, &library_dirs, scheduler)?;
+            user_args = libraries::add_to_inputs(
+                &mut link,
+                &user_args,
+                &library_dirs,
+                Some(host.inputs),
+                scheduler,
+            )?;
         }
         link.linker_args =
             reads::linker_args(graph, &user_args, &group.target, &library_dirs, scheduler)?;
@@ -169,6 +174,7 @@ impl<'a> DevicePlan<'a> {
             group: Some(group),
             borrowing,
             division,
+            ptx: planned.ptx,
         });
         Ok(())
     }
@@ -189,21 +195,8 @@ impl<'a> DevicePlan<'a> {
             group: None,
             borrowing: None,
             division: None,
+            ptx: None,
         });
-        Ok(())
-    }
-
-    fn add_cuda_fatbinary(&mut self, cuda: &Cuda) -> Result<()> {
-        let mut cubins = Vec::new();
-        for image in self.images.iter().filter(|image| image.kinds.contains(&OffloadKind::Cuda)) {
-            cubins.push(Cubin { target: &image.target, image: self.graph[image.goal].result });
-        }
-        if cubins.is_empty() {
-            return Ok(());
-        }
-
-        let fatbinary = backend::nvptx::add_fatbinary(&mut self.graph, &cubins, cuda)?;
-        self.cuda_fatbinary = Some(self.graph.add_goal("CUDA's fat binary".into(), fatbinary));
         Ok(())
     }
 }
@@ -211,9 +204,10 @@ impl<'a> DevicePlan<'a> {
 /// The selected images, then the bitcode libraries that the user names for this target.
 fn device_inputs(group: &Group, inputs: &Inputs, options: &Options) -> Result<Vec<DeviceInput>> {
     let mut device_inputs = Vec::with_capacity(group.images.len());
-    for selected in &group.images {
+    for selected in group.images.iter().filter(|selected| !cuda::is_optional_runtime(selected)) {
         let origin = inputs.objects[selected.object].to_string();
-        device_inputs.push(DeviceInput { origin, bytes: selected.image.bytes.clone() });
+        let bytes = cuda::linkable_bytes(selected.image).with_context(|| origin.clone())?;
+        device_inputs.push(DeviceInput { origin, bytes });
     }
 
     let mut selectors = Vec::new();

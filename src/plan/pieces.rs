@@ -70,11 +70,16 @@ impl<'a> Divider<'a> {
 
         // lld reads libraries itself, but here their call graphs are needed too.
         let mut full = link.clone();
-        let other_args =
-            match libraries::add_to_inputs(&mut full, user_args, library_dirs, self.scheduler) {
-                Ok(other_args) => other_args,
-                Err(why) => return Ok(Some(Division::whole(format!("{why:#}")))),
-            };
+        let other_args = match libraries::add_to_inputs(
+            &mut full,
+            user_args,
+            library_dirs,
+            None,
+            self.scheduler,
+        ) {
+            Ok(other_args) => other_args,
+            Err(why) => return Ok(Some(Division::whole(format!("{why:#}")))),
+        };
         full.linker_args =
             reads::linker_args(plan, &other_args, &link.target, library_dirs, self.scheduler)?;
 

@@ -110,7 +110,7 @@ fn command_line(user_args: &[OsString], library_dirs: &LibraryDirs) -> CommandLi
 }
 
 fn may_hold_bitcode(object: &Object) -> bool {
-    object.magic == Magic::Bitcode || object.device.is_some()
+    object.magic == Magic::Bitcode || object.images().iter().any(|image| image.nvcc.is_none())
 }
 
 fn add_option(plan: &mut Plan, typed: &mut LinkerArgs, arg: &OsStr, separate: Option<&OsStr>) {

@@ -20,6 +20,7 @@
 
 use super::Host;
 use super::module::*;
+use super::nvcc::{self, NvccModules};
 use crate::format::entry::{self, EntryField, EntryLayout};
 use crate::format::{bundle, nvidia};
 use crate::inputs::Convention;
@@ -41,7 +42,7 @@ struct Placement {
 const CUDA: Placement = Placement {
     image_section: nvidia::SECTION,
     image_alignment: 8,
-    wrapper_section: ".nvFatBinSegment",
+    wrapper_section: nvidia::WRAPPER_SECTION,
     wrapper_magic: 0x4662_43b1,
 };
 
@@ -70,11 +71,16 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
         is_large: host.has_large_sections,
         contents: &package.contents,
     };
+    let nvcc_modules = NvccModules::of(host).filter(|_| kind == OffloadKind::Cuda);
+    let (version, list) = match &nvcc_modules {
+        Some(modules) => (nvcc::WRAPPER_VERSION, modules.list_pointer()),
+        None => (WRAPPER_VERSION, DataField::Null),
+    };
     let wrapper = [
         DataField::u32(placement.wrapper_magic),
-        DataField::u32(WRAPPER_VERSION),
+        DataField::u32(version),
         DataField::Pointer(Address::Image(0)),
-        DataField::Null,
+        list,
     ];
     let data = vec![
         Data::new(WRAPPER, placement.wrapper_section, wrapper),
@@ -83,8 +89,19 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
 
     let aliases = runtime.aliases(host);
     let exit_handler = runtime.exit_handler(!aliases.is_empty());
-    let functions = vec![runtime.constructor(&exit_handler.name), exit_handler];
-    Module { image, table: Some(table), data, functions, aliases, imports: Vec::new() }
+    let mut constructor = runtime.constructor(&exit_handler.name);
+    if let Some(modules) = &nvcc_modules {
+        constructor.body.splice(0..0, modules.fill_list());
+    }
+
+    let handle = runtime.handle;
+    let functions = vec![constructor, exit_handler];
+    let mut module =
+        Module { image, table: Some(table), data, functions, aliases, imports: Vec::new() };
+    if let Some(modules) = &nvcc_modules {
+        modules.add_to(&mut module, &handle);
+    }
+    module
 }
 
 /// Makes the calls into one runtime.

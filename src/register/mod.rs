@@ -7,6 +7,7 @@ mod fatbinary;
 mod llvm_ir;
 mod module;
 mod native;
+mod nvcc;
 mod openmp;
 mod placeholders;
 mod sycl;

@@ -5,7 +5,7 @@ use super::libcalls::is_libcall;
 use super::targets::images_for;
 use super::{Group, LiveObjects, Reason, SelectedImage, portable};
 use crate::format::Magic;
-use crate::format::symbols::{self, Binding, Symbol};
+use crate::format::symbols::{Binding, Symbol};
 use crate::inputs::{DeviceImage, Inputs, Object, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use anyhow::{Context, Result};
@@ -47,10 +47,16 @@ pub fn add_needed<'a>(
         candidates.push(CandidateImage { object: selected.object, image: selected.image });
     }
     let takes_portable = portable::is_lowered_for(&group.target, inputs, live_objects);
+
+    // Two archives may have the same one of nvcc's modules, which a program can hold only once.
+    let mut modules: HashSet<_> =
+        live_objects.keys().flat_map(|&id| inputs.objects[id].conventions()).collect();
     for (id, object) in inputs.objects.iter().enumerate() {
         if object.device.is_some() && !live_objects.contains_key(&id) {
             for image in images_for(object.images(), &group.target, takes_portable) {
-                candidates.push(CandidateImage { object: id, image });
+                if image.nvcc.is_none() || modules.insert(&image.convention) {
+                    candidates.push(CandidateImage { object: id, image });
+                }
             }
         }
     }
@@ -61,7 +67,7 @@ pub fn add_needed<'a>(
     let tables = scheduler.map(&candidates, |candidate| read_symbols(*candidate, inputs));
     let tables: Vec<_> = tables.into_iter().collect::<Result<_>>()?;
 
-    // An image without a symbol table, such as PTX, might need or define anything.
+    // An image without a symbol table, such as LTO IR, might need or define anything.
     let reasons = if let Some(index) = tables.iter().position(Option::is_none) {
         let object = &inputs.objects[candidates[index].object];
         let reason = Reason::Fallback(format!("the image in {object} lists no symbols"));
@@ -105,7 +111,8 @@ fn read_symbols<'a>(
     inputs: &Inputs,
 ) -> Result<Option<Vec<Symbol<'a>>>> {
     let CandidateImage { object, image } = candidate;
-    symbols::read(&image.bytes)
+    image
+        .symbols()
         .with_context(|| format!("{}: the image for {}", inputs.objects[object], image.target))
 }
 

@@ -13,6 +13,8 @@ mod libcalls;
 mod live;
 mod llvm_version;
 mod missing_entries;
+mod nvcc;
+mod nvidia;
 mod portable;
 mod targets;
 #[cfg(test)]
@@ -23,6 +25,8 @@ pub use correction::{LinkerAnswer, correct, has_untraceable_member, left_out_mem
 pub use device_libraries::LibrarySources;
 pub use live::predict_live_objects;
 pub use missing_entries::MissingEntries;
+pub use nvcc::members_with_host_halves;
+pub use targets::can_join;
 pub use warnings::{expected_losses, warnings};
 
 use crate::format::entry::OffloadEntry;
@@ -101,10 +105,12 @@ pub fn group_by_target<'a>(
     library_sources: LibrarySources,
     scheduler: &Scheduler,
 ) -> Result<Vec<Group<'a>>> {
+    nvcc::check_damage(inputs, live_objects)?;
     let mut groups = targets::group(inputs, live_objects, requested)?;
     for group in &mut groups {
         device_references::add_needed(group, inputs, live_objects, library_sources, scheduler)?;
     }
+    nvidia::settle_targets(&mut groups, inputs, live_objects);
     Ok(groups)
 }
 

@@ -1,7 +1,7 @@
 //! Decides which targets are linked, and which images of the live objects go into each. Only
 //! sets are looked at, so the order of the command line has no say.
 
-use super::{Group, LiveObjects, Reason, SelectedImage, portable};
+use super::{Group, LiveObjects, Reason, SelectedImage, nvidia, portable};
 use crate::format::symbols::{self, Binding};
 use crate::inputs::{DeviceImage, Inputs, ObjectId};
 use crate::target::{Arch, OffloadKind, Target};
@@ -24,6 +24,7 @@ pub fn group<'a>(
     primary.extend(&lowered_gpus);
     let mut targets = targets_for_unmatched_members(inputs, live_objects, &primary);
     targets.extend(primary.iter().copied().cloned());
+    targets.extend(nvidia::requested_targets(inputs, live_objects, requested));
 
     add_merged_targets(&mut targets, &built);
 
@@ -50,10 +51,9 @@ pub fn group<'a>(
     Ok(groups)
 }
 
-/// An object's images that some runtime will load. An image without an offload kind is a
-/// library for other device code, and is no reason to link a target.
+/// An object's images that some runtime will load.
 fn runtime_images(inputs: &Inputs, id: ObjectId) -> impl Iterator<Item = &DeviceImage> {
-    inputs.objects[id].images().iter().filter(|image| image.kind.is_some())
+    inputs.objects[id].images().iter().filter(|image| image.is_reason_to_link())
 }
 
 fn built_targets<'a>(inputs: &'a Inputs, live_objects: &LiveObjects) -> Result<BuiltTargets<'a>> {
@@ -104,7 +104,7 @@ fn targets_for_unmatched_members(
     for &id in live_objects.keys() {
         let mut matched_kinds = BTreeSet::new();
         for image in runtime_images(inputs, id) {
-            if primary.iter().any(|target| image.target.is_compatible_with(target)) {
+            if primary.iter().any(|target| can_join(image, target)) {
                 matched_kinds.insert(image.kind);
             }
         }
@@ -173,6 +173,9 @@ fn gather_images<'a>(
             images.push(SelectedImage { object, image, reason: reason.clone() });
         }
     }
+    if let Some(gpu) = target.arch.sm() {
+        nvidia::keep_own_runtimes(&mut images, gpu);
+    }
     check_sycl_is_alone(&images, &target, inputs)?;
 
     // The inputs may spell one triple in several ways. We take the longest, whatever their order.
@@ -209,6 +212,14 @@ fn check_sycl_is_alone(images: &[SelectedImage], target: &Target, inputs: &Input
     Ok(())
 }
 
+/// Whether `image` can be linked into an image for `target`.
+pub fn can_join(image: &DeviceImage, target: &Target) -> bool {
+    match target.arch.sm() {
+        Some(_) => nvidia::can_join(image, target),
+        None => image.nvcc.is_none() && image.target.is_compatible_with(target),
+    }
+}
+
 /// The images of one object that go into `target`: those built for it, or else its portable ones.
 pub fn images_for<'a>(
     images: &'a [DeviceImage],
@@ -225,8 +236,10 @@ pub fn images_for<'a>(
 /// The images of one object that are built for `target`. An object that `ld -r` made has one for each
 /// source file, and all are selected. Of two builds of the same code, only the more specific is.
 fn compatible_images<'a>(images: &'a [DeviceImage], target: &Target) -> Vec<&'a DeviceImage> {
-    let compatible: Vec<_> =
-        images.iter().filter(|image| image.target.is_compatible_with(target)).collect();
+    if target.arch.sm().is_some() {
+        return nvidia::best_images(images, target);
+    }
+    let compatible: Vec<_> = images.iter().filter(|image| can_join(image, target)).collect();
     if compatible.iter().all(|image| image.target == compatible[0].target) {
         return compatible;
     }

@@ -1,7 +1,7 @@
 //! Finds, before anything is linked, the reasons why the program might link and then not work.
 
 use super::llvm_version::producer_of;
-use super::{MissingEntries, Selection};
+use super::{MissingEntries, Selection, nvcc};
 use crate::format::elf::Dynamic;
 use crate::format::major_version;
 use crate::format::symbols::demangle;
@@ -23,6 +23,7 @@ pub fn warnings(selection: &Selection, inputs: &Inputs, requested: &[Arch]) -> V
     let mut messages = Vec::new();
     messages.extend(absent_architectures(selection, inputs, requested));
     messages.extend(live_objects.filter_map(unregistrable_variable));
+    messages.extend(nvcc::modules_not_built(selection, inputs));
     messages.extend(old_openmp_runtime(selection, inputs));
 
     let mut missing = MissingEntries::new(inputs, &selection.live_objects);

@@ -8,7 +8,7 @@ mod tests;
 mod triple;
 
 pub use arch::Arch;
-pub use sm::Sm;
+pub use sm::{Sm, SmSuffix};
 pub use triple::{Family, Triple};
 
 use std::fmt;

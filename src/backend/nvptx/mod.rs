@@ -1,5 +1,5 @@
 //! NVIDIA GPUs. LTO turns the bitcode into PTX, ptxas turns that into a cubin, and nvlink links it
-//! with the other cubins.
+//! with the other cubins. nvcc's PTX and LTO IR go straight to nvlink, which compiles them.
 //!
 //! Clang's driver leaves all three steps to LLVM's `clang-nvlink-wrapper`, which cannot pass an
 //! argument to ptxas. So each is an action here, and the wrapper does only the LTO. The commands
@@ -7,8 +7,13 @@
 
 mod args;
 mod bitcode;
+mod fatbinary;
 mod hidden;
+mod nvcc;
 pub mod pieces;
+mod symptoms;
+
+pub use fatbinary::{CubinCompression, CudaImage, add_fatbinary};
 
 use super::flags::reads_of_llvm_options;
 use super::{DeviceLink, LibraryDirs, PlannedImage, clang};
@@ -22,17 +27,12 @@ use crate::toolchain::{Clang, Cuda, Llvm, Toolchain};
 use anyhow::{Result, bail};
 use args::SharedArgs;
 use bitcode::BitcodeFacts;
+use nvcc::NvlinkLto;
 use std::path::{Path, PathBuf};
 
 const LTO_WRAPPER: &str = "clang-nvlink-wrapper";
 /// The level at which the wrapper runs ptxas unless it is told of one.
 const DEFAULT_PTXAS_LEVEL: u8 = 3;
-
-/// A linked image that goes into a fat binary.
-pub struct Cubin<'a> {
-    pub target: &'a Target,
-    pub image: ArtifactId,
-}
 
 /// One target's link, and what all of its steps need to know.
 #[derive(Clone)]
@@ -43,6 +43,8 @@ struct Steps<'a> {
     objects: Vec<ArtifactId>,
     /// A module that makes LTO keep the hidden kernels and variables, if there are any.
     used_list: Option<ArtifactId>,
+    device_runtime: Option<ArtifactId>,
+    nvlink_lto: Option<NvlinkLto>,
     args: SharedArgs,
     bitcode: BitcodeFacts,
 }
@@ -55,40 +57,26 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> Result
     let steps = Steps {
         link,
         toolchain,
-        objects: add_objects(plan, link),
+        objects: add_objects(plan, link)?,
         used_list: hidden::add_used_list(plan, link, &toolchain.llvm)?,
+        device_runtime: nvcc::add_device_runtime(plan, link)?,
+        nvlink_lto: NvlinkLto::of(link, &toolchain.cuda)?,
         args: SharedArgs::of(&link.linker_args.args),
         bitcode: BitcodeFacts::of(link),
     };
 
-    let mut warnings = Vec::from_iter(steps.unapplied_opt_level());
-    let image = if link.flags.needs_clang() {
-        warnings.extend(steps.unapplied_ptxas_args());
-        steps.leave_to_clang(plan)?
-    } else if steps.needs_whole_wrapper() {
-        warnings.extend(steps.unapplied_ptxas_args());
-        steps.leave_to_wrapper(plan)?
+    let mut planned = if steps.needs_llvm_to_link()? {
+        let image = if link.flags.needs_clang() {
+            steps.leave_to_clang(plan)?
+        } else {
+            steps.leave_to_wrapper(plan)?
+        };
+        PlannedImage { image, ptx: None, warnings: steps.unapplied_ptxas_args() }
     } else {
         steps.add_each(plan)?
     };
-    Ok(PlannedImage { image, warnings })
-}
-
-/// Adds the action that puts `cubins` into the one fat binary that the CUDA runtime registers.
-pub fn add_fatbinary(plan: &mut Plan, cubins: &[Cubin], cuda: &Cuda) -> Result<ArtifactId> {
-    let is_64_bit = cubins.iter().all(|cubin| cubin.target.triple.pointer_size() == 8);
-
-    let mut fatbinary = nvidia_tool(cuda.tool("fatbinary")?);
-    fatbinary.is_local = true;
-    fatbinary.text(if is_64_bit { "-64" } else { "-32" });
-    fatbinary.text("--create");
-    fatbinary.arg(Arg::Output);
-    for cubin in cubins {
-        let number = cubin.target.arch.processor().trim_start_matches("sm_");
-        let prefix = format!("--image3=kind=elf,sm={number},file=").into();
-        fatbinary.arg(Arg::Input { prefix, artifact: cubin.image });
-    }
-    Ok(plan.add_run(fatbinary, Reads::only_arguments(), "fatbin".into()))
+    planned.warnings.splice(0..0, steps.unapplied_opt_level());
+    Ok(planned)
 }
 
 pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> LibraryDirs {
@@ -105,28 +93,41 @@ pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> LibraryDirs {
 }
 
 /// nvlink tells a cubin by its extension.
-fn add_objects(plan: &mut Plan, link: &DeviceLink) -> Vec<ArtifactId> {
+fn add_objects(plan: &mut Plan, link: &DeviceLink) -> Result<Vec<ArtifactId>> {
     let mut objects = Vec::new();
     for (index, input) in link.inputs.iter().enumerate() {
-        let extension = if input.format() == Magic::Bitcode { "o" } else { "cubin" };
-        objects.push(link.add_input(plan, index, extension));
+        objects.push(match input.format() {
+            Magic::Bitcode => link.add_input(plan, index, "o"),
+            Magic::NvidiaFatbinary => nvcc::add_carrier(plan, input, link.input_name(index, "o"))?,
+            _ => link.add_input(plan, index, "cubin"),
+        });
     }
-    objects
+    Ok(objects)
 }
 
 impl Steps<'_> {
-    fn add_each(&self, plan: &mut Plan) -> Result<ArtifactId> {
+    fn add_each(&self, plan: &mut Plan) -> Result<PlannedImage> {
+        let link = self.link;
         let mut cubins = Vec::new();
-        if self.link.has_input(Magic::Bitcode) {
+        let mut whole_ptx = None;
+        if link.has_input(Magic::Bitcode) {
             let ptx = self.add_lto(plan)?;
             cubins.push(self.add_ptxas(plan, ptx)?);
+            if link.wants_ptx && link.inputs.iter().all(|input| input.format() == Magic::Bitcode) {
+                whole_ptx = Some(ptx);
+            }
         }
-        for (input, &object) in self.link.inputs.iter().zip(&self.objects) {
+        for (input, &object) in link.inputs.iter().zip(&self.objects) {
             if input.format() != Magic::Bitcode {
                 cubins.push(object);
             }
         }
-        self.add_nvlink(plan, cubins)
+
+        if link.wants_ptx && link.inputs.iter().all(nvcc::is_lto_ir) {
+            whole_ptx = Some(self.add_nvlink_for_ptx(plan, &cubins)?);
+        }
+        let image = self.add_nvlink(plan, &cubins)?;
+        Ok(PlannedImage { image, ptx: whole_ptx, warnings: Vec::new() })
     }
 
     /// The wrapper is also given the cubins, so that it keeps the functions that they call.
@@ -158,9 +159,22 @@ impl Steps<'_> {
         Ok(plan.add_run(ptxas, reads, link.artifact_name("cubin")))
     }
 
-    fn add_nvlink(&self, plan: &mut Plan, cubins: Vec<ArtifactId>) -> Result<ArtifactId> {
+    fn add_nvlink(&self, plan: &mut Plan, cubins: &[ArtifactId]) -> Result<ArtifactId> {
+        let nvlink = self.nvlink(cubins)?;
+        Ok(plan.add_run(nvlink, self.nvlink_reads(), self.link.image_name()))
+    }
+
+    /// nvlink writes either the PTX that its LTO makes or the cubin, so this takes a second run.
+    fn add_nvlink_for_ptx(&self, plan: &mut Plan, objects: &[ArtifactId]) -> Result<ArtifactId> {
+        let mut nvlink = self.nvlink(objects)?;
+        nvlink.text("-emit-ptx");
+        Ok(plan.add_run(nvlink, self.nvlink_reads(), self.link.artifact_name("ptx")))
+    }
+
+    fn nvlink(&self, cubins: &[ArtifactId]) -> Result<ToolRun> {
         let link = self.link;
         let mut nvlink = nvidia_tool(self.toolchain.cuda.tool("nvlink")?);
+        nvlink.symptoms = symptoms::of_nvlink(link, &nvlink.program);
         nvlink.dash_o();
         nvlink.texts(["-arch", link.target.arch.processor()]);
         if self.is_debug() {
@@ -169,11 +183,45 @@ impl Steps<'_> {
         if self.is_verbose() {
             nvlink.text("-v");
         }
-        nvlink.inputs(cubins);
+        if let Some(lto) = &self.nvlink_lto {
+            nvlink.args(lto.args.clone());
+        }
+        nvlink.inputs(cubins.iter().copied());
+        nvlink.inputs(self.device_runtime);
         if !self.args.nvlink.is_empty() {
             nvlink.args(self.library_dirs().around(self.args.nvlink.clone()));
         }
-        Ok(plan.add_run(nvlink, link.linker_args.reads.clone(), link.image_name()))
+        Ok(nvlink)
+    }
+
+    fn nvlink_reads(&self) -> Reads {
+        let reads = self.link.linker_args.reads.clone();
+        match &self.nvlink_lto {
+            Some(lto) => reads.and(lto.reads.clone()),
+            None => reads,
+        }
+    }
+
+    /// Whether the link must be left to clang or to its wrapper, as a whole.
+    fn needs_llvm_to_link(&self) -> Result<bool> {
+        let link = self.link;
+        if !link.flags.needs_clang() && !self.needs_whole_wrapper() {
+            return Ok(false);
+        }
+
+        let mut inputs = link.inputs.iter().chain(&link.optional_device_runtime);
+        let Some(input) = inputs.find(|input| input.format() == Magic::NvidiaFatbinary) else {
+            return Ok(true);
+        };
+        if link.has_input(Magic::Bitcode) || self.args.steers_wrapper {
+            bail!(
+                "ThinLTO or a device flag leaves this link to {LTO_WRAPPER}, which cannot read \
+                 the PTX or LTO IR of {}; compile that file to a cubin",
+                input.origin
+            );
+        }
+        // Clang's flags have no effect on nvcc's code.
+        Ok(false)
     }
 
     /// Whether the link is one that cannot be cut at a single PTX file. So is one with a library
@@ -233,7 +281,11 @@ impl Steps<'_> {
         let mut wrapper = ToolRun::new(self.toolchain.llvm.tool(LTO_WRAPPER)?);
         wrapper.texts(["-arch", &arch]);
         point_at_cuda(&mut wrapper, &self.toolchain.cuda);
-        wrapper.inputs(self.objects.iter().copied());
+        for (input, &object) in link.inputs.iter().zip(&self.objects) {
+            if input.format() != Magic::NvidiaFatbinary {
+                wrapper.input(object);
+            }
+        }
         wrapper.inputs(self.used_list);
         wrapper.args(self.library_dirs().around(user_args));
         wrapper.text(format!("-plugin-opt=mcpu={arch}"));

@@ -32,6 +32,8 @@ pub fn link(
         toolchain,
         objects: Vec::new(),
         used_list: None,
+        device_runtime: None,
+        nvlink_lto: None,
         args: SharedArgs::of(&link.linker_args.args),
         bitcode: BitcodeFacts::of(link),
     };
@@ -41,5 +43,5 @@ pub fn link(
         let ptx = steps.add_lto(plan)?;
         steps.add_ptxas(plan, ptx)
     })?;
-    Ok(whole.add_nvlink(plan, cubins)?.into())
+    Ok(whole.add_nvlink(plan, &cubins)?.into())
 }

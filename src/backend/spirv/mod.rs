@@ -54,6 +54,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         if link.embeds_bitcode() {
             return Ok(PlannedImage {
                 image: add_step(plan, llvm_link, link.image_name()),
+                ptx: None,
                 warnings,
             });
         }
@@ -85,7 +86,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         [only] if is_only_bitcode || requests.is_empty() => only,
         _ => link_modules(plan, link, modules, args.linker, llvm)?,
     };
-    Ok(PlannedImage { image, warnings })
+    Ok(PlannedImage { image, ptx: None, warnings })
 }
 
 /// Turns `link`'s one input, which is bitcode, into SPIR-V.

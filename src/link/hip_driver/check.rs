@@ -23,7 +23,7 @@ pub fn launch_warnings(
     let Ok(inputs) = Inputs::find(&invocation.line, linker, scheduler) else { return Vec::new() };
 
     // The new driver's objects are not in these code objects. The host link will serve them.
-    let mut live_objects = predict(invocation, &inputs, linker, scheduler);
+    let mut live_objects = predict(invocation, &inputs, linker, &[], scheduler);
     live_objects.retain(|&id, reason| {
         let is_in_doubt = matches!(reason, Reason::Fallback(_) | Reason::AllMembers);
         !is_in_doubt && !inputs.objects[id].conventions().contains(&Convention::Entries)
