@@ -18,13 +18,14 @@ pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// Every parser of ours, by name. A target also gives the bytes to the code above its parser, and
 /// joins the results with `&`, so that one refusal does not keep the bytes from the rest.
-pub const PARSERS: [(&str, FuzzTarget); 12] = [
+pub const PARSERS: [(&str, FuzzTarget); 13] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
     ("bundle", |bytes| bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("bitcode", as_bitcode),
     ("spirv", |bytes| SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("nvidia", |bytes| nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("nvcc", as_nvcc_object),
     ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("object", as_object),
     ("old-hip", as_old_hip_object),
@@ -56,6 +57,20 @@ fn as_old_hip_object(bytes: &[u8]) -> bool {
 
     let Ok(object) = HostObject::parse(&bytes.to_vec().into()) else { return false };
     DeviceCode::new(object).is_ok_and(|code| !code.images.is_empty())
+}
+
+/// Also gives the bytes to the reader of PTX, which the object may hold uncompressed.
+fn as_nvcc_object(bytes: &[u8]) -> bool {
+    nvidia::ptx_symbols::read(bytes);
+
+    let Ok(object) = HostObject::parse(&bytes.to_vec().into()) else { return false };
+    let Ok(code) = DeviceCode::new(object) else { return false };
+    let mut is_sound = !code.images.is_empty();
+    for entry in code.images.iter().filter_map(|image| image.nvcc.as_ref()) {
+        entry.kernels();
+        is_sound &= entry.damage.is_none() & entry.symbols().is_ok();
+    }
+    is_sound
 }
 
 fn as_bitcode(bytes: &[u8]) -> bool {
