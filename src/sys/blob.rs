@@ -1,6 +1,7 @@
 //! Bytes that remember which file they came from, so that the kernel can copy them.
 
 use anyhow::{Context, Result};
+use memmap2::UncheckedAdvice;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Deref, Range};
@@ -12,6 +13,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Linux allows a process 65,530 mappings, and a link may have more inputs than that.
 const MAX_MAPPINGS: usize = 40_000;
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
+/// Linux maps this much around a page that is read, so it would soon map less again.
+const MIN_RELEASE_SIZE: usize = 64 << 10;
 
 /// Tells one version of a file from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +116,20 @@ impl Blob {
             return None;
         }
         Some(part.start.addr() - whole.start.addr())
+    }
+
+    /// Lets go of the pages that have been read, so that a pass over a large file does not make the
+    /// process seem as large. They come back when they are read again.
+    pub fn release(&self) {
+        if let Storage::Mapped { map, .. } = &*self.storage
+            && self.len() >= MIN_RELEASE_SIZE
+        {
+            // SAFETY: the mapping is read-only, so the pages hold nothing that the file does not.
+            #[allow(unsafe_code)]
+            let _ = unsafe {
+                map.unchecked_advise_range(UncheckedAdvice::DontNeed, self.range.start, self.len())
+            };
+        }
     }
 
     /// The file that holds these bytes, positioned at the first of them. Returns `None` if there is

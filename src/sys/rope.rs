@@ -13,6 +13,8 @@ use std::path::Path;
 const BUFFER_SIZE: usize = 256 << 10;
 /// How much is copied between two checks for a signal.
 const CHUNK_SIZE: usize = 64 << 20;
+/// How much of a mapped file is in our memory at once, where the kernel cannot copy it.
+const MAPPED_CHUNK_SIZE: usize = 8 << 20;
 
 #[derive(Clone)]
 enum Piece {
@@ -97,6 +99,17 @@ impl Rope {
         bytes
     }
 
+    pub fn equals(&self, mut bytes: &[u8]) -> bool {
+        self.length == bytes.len() as u64
+            && self.pieces.iter().all(|piece| match piece {
+                Piece::Bytes(blob) => bytes.split_off(..blob.len()) == Some(blob),
+                Piece::Zeros(count) => {
+                    let zeros = bytes.split_off(..*count as usize).unwrap_or_default();
+                    zeros.iter().all(|&byte| byte == 0)
+                }
+            })
+    }
+
     pub fn write_to(&self, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
         for piece in &self.pieces {
@@ -135,7 +148,12 @@ fn write_blob(blob: &Blob, out: &mut impl Write) -> io::Result<()> {
     {
         return copy_in_chunks(&file, blob.len(), out);
     }
-    out.write_all(blob)
+
+    for chunk in blob.chunks(MAPPED_CHUNK_SIZE) {
+        out.write_all(chunk)?;
+        blob.share(chunk).release();
+    }
+    Ok(())
 }
 
 fn copy_in_chunks(file: &File, length: usize, out: &mut impl Write) -> io::Result<()> {

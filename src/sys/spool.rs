@@ -1,6 +1,7 @@
 //! Room for bytes that no file holds yet, such as a decompressed bundle.
 
 use super::blob::{Blob, FileIdentity};
+use super::rope::Rope;
 use super::{signals, without_path};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -37,6 +38,13 @@ impl Spool {
         let memory_left = self.memory_left.load(Ordering::Relaxed);
         let file = SpooledTempFile::new_in(memory_left, &self.directory);
         SpoolWriter { file, directory: &self.directory }
+    }
+
+    /// `contents` in one piece.
+    pub fn store(&self, contents: &Rope) -> io::Result<Blob> {
+        let mut writer = self.writer();
+        contents.write_to(&mut writer)?;
+        self.finish(writer)
     }
 
     /// Returns what was written to `writer`.

@@ -51,15 +51,39 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn write(&mut self, output: &Output, contents: &Rope) -> Result<()> {
+        let staged = self.stage(output, contents)?;
+        self.outputs.push(staged);
+        Ok(())
+    }
+
+    /// Like [`write`](Self::write), but the bytes must first pass `check`, as they were written.
+    pub fn write_checked(
+        &mut self,
+        output: &Output,
+        contents: &Rope,
+        check: impl FnOnce(Blob) -> Result<()>,
+    ) -> Result<()> {
+        // What has gone through a stream cannot be taken back.
+        if output.is_stream() {
+            let bytes = self.spool.store(contents)?;
+            check(bytes.clone())?;
+            return self.write(output, &bytes.into());
+        }
+
+        let staged = self.stage(output, contents)?;
+        check(staged.read_back()?)?;
+        self.outputs.push(staged);
+        Ok(())
+    }
+
+    fn stage(&self, output: &Output, contents: &Rope) -> Result<StagedOutput> {
         // A stream leaves nothing to clean up, and a write to it may block for ever.
         if !output.is_stream() {
             signals::watch()?;
         }
 
         let is_edit = output.existing_file().is_some_and(|file| self.has_read(&file));
-        let staged = if is_edit { output.stage_edit(contents)? } else { output.stage(contents)? };
-        self.outputs.push(staged);
-        Ok(())
+        if is_edit { output.stage_edit(contents) } else { output.stage(contents) }
     }
 
     /// Takes an output that the caller has staged, after `signals::watch`.

@@ -6,7 +6,7 @@ use super::spool::Spool;
 use super::{report, signals};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 /// Work that ends sooner than this shows no bar.
@@ -23,14 +23,19 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(environment: &Environment) -> Self {
+        let spool = Spool::with_files_in(environment.temporary_directory());
+        Self::with_spool(spool, io::stderr().is_terminal())
+    }
+
+    /// For the library, which writes no file and prints nothing.
+    pub fn in_memory() -> Self {
+        Self::with_spool(Spool::in_memory(), false)
+    }
+
+    fn with_spool(spool: Spool, may_draw: bool) -> Self {
         let style = ProgressStyle::with_template(TEMPLATE).expect("the template is fixed");
         let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden());
-        Self {
-            spool: Spool::with_files_in(environment.temporary_directory()),
-            scheduler: Scheduler::fixed(cores()),
-            bar: bar.with_style(style),
-            may_draw: std::io::stderr().is_terminal(),
-        }
+        Self { spool, scheduler: Scheduler::fixed(cores()), bar: bar.with_style(style), may_draw }
     }
 
     /// Does `work` on each item, in parallel, and drops the item. `work` may call this in turn. If
@@ -40,6 +45,15 @@ impl Workers {
         items: Vec<T>,
         work: impl Fn(T) -> Result<U> + Sync,
     ) -> Result<Vec<U>> {
+        self.try_each(items, work)
+    }
+
+    /// The same, for work that has its own type of error.
+    pub fn try_each<T: Send, U: Send, E: From<io::Error> + Send>(
+        &self,
+        items: Vec<T>,
+        work: impl Fn(T) -> Result<U, E> + Sync,
+    ) -> Result<Vec<U>, E> {
         self.bar.inc_length(items.len() as u64);
         let results = self.scheduler.map_owned(items, |item| {
             signals::check()?;

@@ -17,6 +17,7 @@ mod directory;
 
 pub use directory::StagedDirectory;
 
+use super::blob::Blob;
 use super::rope::Rope;
 use super::{signals, without_path};
 use anyhow::{Context, Result, bail};
@@ -160,6 +161,15 @@ impl Output {
 }
 
 impl StagedOutput {
+    /// Maps what has been written. It is empty if that went through a stream, or is a directory.
+    pub fn read_back(&self) -> Result<Blob> {
+        match &self.commit {
+            Commit::Rename { staged, .. } => Blob::open(staged),
+            Commit::Overwrite { staged, .. } => Blob::open(staged.path()),
+            Commit::Done | Commit::RenameDirectory { .. } => Ok(Blob::default()),
+        }
+    }
+
     pub fn commit(self) -> Result<()> {
         let result = match self.commit {
             Commit::Done => Ok(()),
