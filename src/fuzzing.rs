@@ -1,15 +1,13 @@
 //! One entry point per parser, for the property tests and the fuzzer. Not a stable interface.
 
+use crate::PruneOptions;
 use crate::args::{Invocation, Role};
-use crate::container::{self, Data, HostObject};
+use crate::container::{self, HostObject};
 use crate::format::bitcode::{self, Bitcode, Outline, References, Slice};
 use crate::format::compressed::CompressedHeader;
 use crate::format::spirv::SpirvModule;
 use crate::format::{archive, bundle, nvidia, offload, response, script, symbols};
 use crate::inputs::DeviceCode;
-use crate::rewrite::prune::Pruner;
-use crate::sys::spool::Spool;
-use crate::target::Arch;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -18,7 +16,7 @@ pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// Every parser of ours, by name. A target also gives the bytes to the code above its parser, and
 /// joins the results with `&`, so that one refusal does not keep the bytes from the rest.
-pub const PARSERS: [(&str, FuzzTarget); 13] = [
+pub const PARSERS: [(&str, FuzzTarget); 14] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
     ("bundle", |bytes| bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)),
@@ -28,6 +26,7 @@ pub const PARSERS: [(&str, FuzzTarget); 13] = [
     ("nvcc", as_nvcc_object),
     ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("object", as_object),
+    ("linked", as_linked_file),
     ("old-hip", as_old_hip_object),
     ("script", |bytes| script::parse(bytes).is_ok()),
     ("response", as_response_file),
@@ -35,13 +34,16 @@ pub const PARSERS: [(&str, FuzzTarget); 13] = [
 ];
 
 fn as_fat_binary(bytes: &[u8]) -> bool {
-    if let Ok(root) = container::parse(Data::Shared(bytes.to_vec().into())) {
-        let decision = Pruner::new(vec![Arch::new("gfx90a")]).decide(&root.groups());
-        let _ = container::rebuild(&root, &decision.edits, &Spool::in_memory());
-    }
+    let _ = crate::prune(bytes, PruneOptions::new().keep("gfx90a").keep("sm_80"));
+    let _ = crate::prune(bytes, PruneOptions::new().strip_debug().compress(1));
 
     let Ok(images) = crate::read(bytes) else { return false };
     images.iter().all(|image| image.kernels().is_ok())
+}
+
+/// Says whether the ELF rewriter's result passes its own check.
+fn as_linked_file(bytes: &[u8]) -> bool {
+    crate::prune(bytes, PruneOptions::new().keep("gfx90a").strip_debug()).is_ok()
 }
 
 fn as_object(bytes: &[u8]) -> bool {

@@ -5,6 +5,7 @@
 //!
 //! - [`read`] lists the device images in an object, library, program or bare fat binary.
 //! - [`check`] says whether given GPUs can launch all the kernels in such a file.
+//! - [`prune`] writes such a file again with less device code.
 //! - [`Bundle`] builds a HIP fat binary.
 //! - [`Tools`] links AMD code objects and makes SPIR-V, by running LLVM's tools.
 //!
@@ -64,6 +65,6 @@ pub mod fuzzing;
 #[doc(hidden)]
 pub use cli::main;
 pub use fatbin::{
-    Bundle, Coverage, Error, Format, Gap, Image, Kernel, NvidiaResources, Resources, Tools, check,
-    read, size_prefixed,
+    Bundle, Coverage, Error, Format, Gap, Image, Kernel, NvidiaResources, PruneOptions, Pruned,
+    Resources, Tools, check, prune, read, size_prefixed,
 };

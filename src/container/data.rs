@@ -103,6 +103,37 @@ impl<'a> Data<'a> {
         }
     }
 
+    /// See [`Blob::release`].
+    pub(super) fn release(&self) {
+        if let Self::Shared(blob) = self {
+            blob.release();
+        }
+    }
+
+    pub(super) fn shares_bundle_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Compressed { bundle, .. }, Self::Compressed { bundle: other, .. }) => {
+                Arc::ptr_eq(bundle, other)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether both are compressed, and are stored as the same bytes.
+    pub(super) fn is_compressed_like(&self, other: &Data) -> Result<bool> {
+        Ok(match (self, other) {
+            (
+                Self::Compressed { bundle, offset, .. },
+                Data::Compressed { bundle: other, offset: other_offset, .. },
+            ) => offset == other_offset && bundle.stored.bytes()? == other.stored.bytes()?,
+            (Self::CompressedImage(image), Data::CompressedImage(other)) => {
+                image.compressed == other.compressed
+                    && image.stored.bytes()? == other.stored.bytes()?
+            }
+            _ => false,
+        })
+    }
+
     /// The data that these bytes expand to.
     pub(super) fn expanded(self, compressed: Compressed, is_text: bool) -> Self {
         let uncompressed = OnceLock::new();

@@ -12,14 +12,14 @@ use std::io::Write;
 /// An image, and the ID under which a bundle lists it.
 pub struct BundledImage {
     pub id: String,
-    pub bytes: Blob,
+    pub bytes: Rope,
 }
 
 /// A bundle as the HIP runtime takes it: an empty entry for the host, then one per target.
 pub fn bundle_for<'a>(images: impl Iterator<Item = (&'a Target, &'a Blob)>) -> Rope {
-    let mut entries = vec![BundledImage { id: HOST_ID.into(), bytes: Blob::default() }];
+    let mut entries = vec![BundledImage { id: HOST_ID.into(), bytes: Rope::default() }];
     for (target, bytes) in images {
-        entries.push(BundledImage { id: bundle::id(target), bytes: bytes.clone() });
+        entries.push(BundledImage { id: bundle::id(target), bytes: bytes.clone().into() });
     }
     bundle(&entries)
 }
@@ -28,18 +28,14 @@ pub fn bundle_for<'a>(images: impl Iterator<Item = (&'a Target, &'a Blob)>) -> R
 pub fn bundle(images: &[BundledImage]) -> Rope {
     let mut table = Table::default();
     for image in images {
-        table.entries.push(BundleEntry {
-            id: &image.id,
-            offset: 0,
-            size: image.bytes.len() as u64,
-        });
+        table.entries.push(BundleEntry { id: &image.id, offset: 0, size: image.bytes.len() });
     }
     table.assign_offsets();
 
     let mut bundle = Rope::from(table.encode());
     for (entry, image) in table.entries.iter().zip(images) {
         bundle.pad_to(entry.offset);
-        bundle.push(image.bytes.clone());
+        bundle.append(&image.bytes);
     }
     bundle
 }

@@ -110,11 +110,17 @@ pub fn fat_binaries_size(object: &[u8]) -> Result<u64> {
 
 /// The nodes for those sections of `object` that hold device code. `file` holds its bytes.
 pub(super) fn parse_sections<'a>(object: &object::File, file: &Data<'a>) -> Result<Vec<Node<'a>>> {
-    let mut nodes = Vec::new();
+    let mut sections = Vec::new();
     for section in object.sections() {
-        let name = section.name_bytes()?;
-        let Some(role) = SectionRole::of(name, section.flags(), object.format()) else { continue };
+        let role = SectionRole::of(section.name_bytes()?, section.flags(), object.format());
+        sections.extend(role.map(|role| (section, role)));
+    }
+    // A section that `prune` has split in two has its second header at the end of the table.
+    sections.sort_by_key(|(section, _)| section.address());
 
+    let mut nodes = Vec::new();
+    for (section, role) in sections {
+        let name = section.name_bytes()?;
         let data = file.part(section.data()?);
         let node = match role {
             SectionRole::Unlinked => fat_binary::parse_offload_binaries(data)?.unlinked(),

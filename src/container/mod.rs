@@ -45,7 +45,7 @@ pub use file::{
 pub use group::ImageGroup;
 pub use host::fat_binaries_size;
 pub use node::{FoundImage, ImageId, ImageLabel, Node, PackedImage};
-pub use rebuild::{Edits, rebuild};
+pub use rebuild::{Edits, Rebuilt, rebuild, verify};
 pub use unlinked::{HostObject, Packaging, UnlinkedImage, UnlinkedModule};
 
 use crate::format;

@@ -34,7 +34,6 @@ fn image_data<'a>(section: &Data<'a>, entry: &FatbinEntry) -> Data<'a> {
 }
 
 /// A fatbinary of `entries`. Each is the `bytes` of an old entry, or comes from [`entry`].
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn fatbinary(entries: &[Rope]) -> Rope {
     let mut fatbinary = Rope::from(nvidia::file_header(entries.iter().map(Rope::len).sum()));
     for entry in entries {
@@ -52,7 +51,6 @@ pub struct EntryCompression {
 
 /// An entry like `old`, which must not be scrambled, for the uncompressed `image`. The compressed
 /// bytes go to `spool`.
-#[cfg_attr(not(test), allow(dead_code))]
 pub fn entry(
     old: &FatbinEntry,
     image: Blob,

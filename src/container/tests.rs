@@ -1,13 +1,14 @@
 //! Builds small containers by hand, and checks what the tree says of them and makes of them.
 
 use super::hip::{self, Compression};
-use super::{ContainerError, Data, Edits, HostObject, Result, parse, rebuild};
+use super::{ContainerError, Data, Edits, HostObject, Result, parse, rebuild, verify};
 use crate::format::archive::NewMember;
 use crate::format::offload::{self, ImageKind, OffloadHeader};
 use crate::format::{amdgpu, bundle};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
+use crate::sys::workers::Workers;
 use crate::target::Target;
 use object::{Architecture, BinaryFormat, Endianness, SectionFlags, SectionKind, elf, write};
 
@@ -89,8 +90,9 @@ fn listing(file: &[u8]) -> Vec<String> {
 fn without(arch: &str, file: &[u8]) -> Result<Vec<u8>> {
     let root = parse(Data::Borrowed(file))?;
     let images = root.images().into_iter().filter(|image| image.label.arch == arch);
-    let edits = Edits { dropped: images.map(|image| image.id).collect() };
-    Ok(rebuild(&root, &edits, &Spool::in_memory())?.to_vec())
+    let edits = Edits { dropped: images.map(|image| image.id).collect(), ..Edits::default() };
+    let rebuilt = rebuild(&root, &edits, &Workers::in_memory())?;
+    Ok(rebuilt.map_or(file.to_vec(), |rebuilt| rebuilt.contents.to_vec()))
 }
 
 fn mixed_archive() -> Vec<u8> {
@@ -197,6 +199,25 @@ fn bundles_keep_their_offsets_and_the_last_one_shrinks() {
     let pruned = without("gfx90a", &file).unwrap();
     assert_eq!(listing(&pruned), ["gfx942", "gfx803"]);
     assert_eq!(pruned[second_offset..], bundle_of(&["gfx803"]));
+}
+
+#[test]
+fn a_result_with_another_image_or_other_bytes_fails_its_check() {
+    let file = compressed(bundle_of(&["gfx90a", "gfx942"]));
+    let root = parse(Data::Borrowed(&file)).unwrap();
+    let edits = Edits { dropped: [root.images()[0].id].into(), ..Edits::default() };
+    let check = |result: Vec<u8>| match verify(&root, &edits, result.into(), &Workers::in_memory())
+    {
+        Ok(()) => "sound".into(),
+        Err(error) => error.to_string(),
+    };
+
+    let mut damaged = bundle_of(&["gfx942"]);
+    *damaged.last_mut().unwrap() ^= 1;
+    assert_eq!(check(compressed(bundle_of(&["gfx942"]))), "sound");
+    assert!(check(damaged).ends_with("an image for gfx942 has changed"));
+    assert!(check(bundle_of(&["gfx90a"])).ends_with("has another label"));
+    assert!(check(file.clone()).ends_with("it has 2 images, not 1"));
 }
 
 #[test]

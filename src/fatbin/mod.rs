@@ -6,6 +6,7 @@ mod image;
 mod image_format;
 mod kernels;
 mod portable;
+mod prune;
 mod tools;
 
 pub use bundle::Bundle;
@@ -15,6 +16,7 @@ pub use image::Image;
 pub use image_format::Format;
 pub use kernels::{Kernel, NvidiaResources, Resources};
 pub(crate) use portable::PortableModules;
+pub use prune::{PruneOptions, Pruned, prune};
 pub use tools::Tools;
 pub(crate) use {bundle::names, tools::relocatable_arch};
 

@@ -1,82 +1,126 @@
 //! Decides which images the chosen GPUs need.
 
-use crate::container::{Edits, FoundImage, ImageGroup, ImageId};
+use crate::container::hip::Compression;
+use crate::container::{Edits, FoundImage, ImageGroup, ImageId, Node};
 use crate::target::Arch;
-use crate::target::loading::{self, LoadPath};
+use crate::target::loading::{self, Form, LoadPath};
 use std::collections::HashSet;
+use std::fmt;
 
 /// Keeps in each fat binary what one of its GPUs would load.
+#[derive(Clone, Debug, Default)]
 pub struct Pruner {
-    gpus: Vec<Arch>,
+    /// Without any, every image stays.
+    pub keep: Vec<Keep>,
+    pub strip_debug: bool,
+    pub compression: Option<Compression>,
+}
+
+/// Something that the user wants to keep code for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Keep {
+    Gpu(Arch),
+    /// `compute_90`: the PTX that an `sm_90` would compile, and that later GPUs fall back on.
+    Ptx(Arch),
 }
 
 /// What a [`Pruner`] makes of one file.
 pub struct Decision<'a> {
     pub edits: Edits,
-    /// One for each GPU.
-    pub coverage: Vec<Coverage<'a>>,
+    /// One for each [`Keep`].
+    pub service: Vec<Service<'a>>,
 }
 
 /// How well a file serves one GPU.
-pub struct Coverage<'a> {
-    pub gpu: Arch,
+pub struct Service<'a> {
     /// The best path that any of its fat binaries offers; `None` if the GPU can load nothing.
     pub best_path: Option<LoadPath>,
     /// An image of each fat binary whose kernels the GPU cannot launch.
     pub gaps: Vec<FoundImage<'a>>,
 }
 
-impl Pruner {
-    pub fn new(gpus: Vec<Arch>) -> Self {
-        Self { gpus }
+impl Keep {
+    /// `None` if `name` names no architecture, as when a script's variable is empty.
+    pub fn parse(name: &str) -> Option<Self> {
+        let name = name.trim();
+        if let Some(number) = name.strip_prefix("compute_") {
+            return Some(Self::Ptx(Arch::new(&format!("sm_{number}"))));
+        }
+        Some(Arch::new(name)).filter(|arch| !arch.is_generic()).map(Self::Gpu)
     }
 
-    pub fn decide<'a>(&self, groups: &[ImageGroup<'a>]) -> Decision<'a> {
-        let mut dropped = HashSet::new();
-        for group in groups {
-            let kept = self.kept_images(group);
-            let ids = group.images.iter().map(|image| image.id);
-            dropped.extend(ids.filter(|id| !kept.contains(id)));
+    fn arch(&self) -> &Arch {
+        match self {
+            Self::Gpu(arch) | Self::Ptx(arch) => arch,
         }
-
-        let coverage = self.gpus.iter().map(|gpu| coverage(gpu, groups, &dropped)).collect();
-        Decision { edits: Edits { dropped }, coverage }
     }
 
-    fn kept_images(&self, group: &ImageGroup) -> HashSet<ImageId> {
-        let mut kept = HashSet::new();
-        for gpu in &self.gpus {
-            let mut indices = group.choose(gpu).images;
-            indices.extend(loading::choose_lto_ir(&group.codes(), gpu));
-            kept.extend(indices.into_iter().map(|index| group.images[index].id));
-        }
-
-        // Code that names no GPU may be for a CPU, or a library that joins any GPU's link.
-        for image in &group.images {
-            if image.label.code().arch.is_generic() {
-                kept.insert(image.id);
+    /// The images of `group` that this asks for.
+    fn images_in<'g, 'a>(&self, group: &'g ImageGroup<'a>) -> Vec<&'g FoundImage<'a>> {
+        let codes = group.codes();
+        let indices = match self {
+            Self::Gpu(gpu) => {
+                &group.choose(gpu).images | &loading::choose_among(Form::LtoIr, &codes, gpu)
             }
-        }
-        kept
+            Self::Ptx(gpu) => loading::choose_among(Form::Ptx, &codes, gpu),
+        };
+        indices.into_iter().map(|index| &group.images[index]).collect()
     }
 }
 
-fn coverage<'a>(gpu: &Arch, groups: &[ImageGroup<'a>], dropped: &HashSet<ImageId>) -> Coverage<'a> {
-    let mut coverage = Coverage { gpu: gpu.clone(), best_path: None, gaps: Vec::new() };
-    for group in groups {
-        let choice = group.choose(gpu);
-        for &index in &choice.images {
-            let fit = group.images[index].label.code().fit(gpu);
-            coverage.best_path = coverage.best_path.max(fit.map(|fit| fit.path));
-        }
-
-        // Nobody expects an AMD GPU to run NVIDIA's code, but all of it should not go unsaid.
-        let is_for_vendor =
-            group.images.iter().any(|image| image.label.code().is_for_vendor_of(gpu));
-        let is_emptied = group.images.iter().all(|image| dropped.contains(&image.id));
-        if choice.images.is_empty() && (is_for_vendor || is_emptied) {
-            coverage.gaps.push(group.images[0].clone());
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Gpu(gpu) => gpu.fmt(f),
+            Self::Ptx(gpu) => f.write_str(&gpu.to_string().replacen("sm_", "compute_", 1)),
         }
     }
-    coverage
+}
+
+impl Pruner {
+    pub fn decide<'a>(&self, file: &Node<'a>) -> Decision<'a> {
+        let groups = file.groups();
+        let dropped = groups.iter().flat_map(|group| self.dropped_from(group)).collect();
+        let service = self.keep.iter().map(|keep| service(keep, &groups, &dropped)).collect();
+
+        let edits = Edits { dropped, strip_debug: self.strip_debug, compression: self.compression };
+        Decision { edits, service }
+    }
+
+    fn dropped_from(&self, group: &ImageGroup) -> HashSet<ImageId> {
+        let mut dropped = HashSet::new();
+        if self.keep.is_empty() {
+            return dropped;
+        }
+
+        // Code that names no GPU may be for a CPU, or a library that joins any GPU's link.
+        for image in group.images.iter().filter(|image| !image.label.code().arch.is_generic()) {
+            dropped.insert(image.id);
+        }
+        for image in self.keep.iter().flat_map(|keep| keep.images_in(group)) {
+            dropped.remove(&image.id);
+        }
+        dropped
+    }
+}
+
+fn service<'a>(keep: &Keep, groups: &[ImageGroup<'a>], dropped: &HashSet<ImageId>) -> Service<'a> {
+    let gpu = keep.arch();
+    let mut service = Service { best_path: None, gaps: Vec::new() };
+    for group in groups {
+        let wanted = keep.images_in(group);
+        for image in &wanted {
+            // LTO IR does not fit as it is, but a link makes machine code of it.
+            let path = image.label.code().fit(gpu).map_or(LoadPath::Native, |fit| fit.path);
+            service.best_path = service.best_path.max(Some(path));
+        }
+
+        // Nobody expects an AMD GPU to run NVIDIA's code, but the loss of all of it is worth a word.
+        let is_for_vendor = group.codes().iter().any(|code| code.is_for_vendor_of(gpu));
+        let is_emptied = group.images.iter().all(|image| dropped.contains(&image.id));
+        if wanted.is_empty() && (is_for_vendor || is_emptied) && !group.is_stub() {
+            service.gaps.push(group.images[0].clone());
+        }
+    }
+    service
 }

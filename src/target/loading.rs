@@ -110,11 +110,11 @@ pub fn choose_for_link(images: &[Code], gpu: &Arch) -> Choice {
     choose_by(images, gpu, |fit| Fit { version: None, ..fit })
 }
 
-/// The LTO IR among `images` that a link for `gpu` would compile. It is chosen as PTX is.
-pub fn choose_lto_ir(images: &[Code], gpu: &Arch) -> BTreeSet<usize> {
+/// Of those `images` that are PTX, or of those that are LTO IR, what would be compiled for `gpu`.
+pub fn choose_among(form: Form, images: &[Code], gpu: &Arch) -> BTreeSet<usize> {
     let mut as_ptx = Vec::new();
     for image in images {
-        let arch = if image.form == Form::LtoIr { image.arch.clone() } else { Arch::default() };
+        let arch = if image.form == form { image.arch.clone() } else { Arch::default() };
         as_ptx.push(Code { arch, form: Form::Ptx });
     }
     choose(&as_ptx, gpu).images
@@ -224,7 +224,10 @@ mod tests {
     fn lto_ir_is_for_the_link_alone() {
         let images = "lto_75 lto_80 sm_86 lto_90";
         assert_eq!(loaded(images, "sm_90"), "");
-        assert_eq!(choose_lto_ir(&codes(images), &Arch::new("sm_86")), BTreeSet::from([1]));
+        assert_eq!(
+            choose_among(Form::LtoIr, &codes(images), &Arch::new("sm_86")),
+            BTreeSet::from([1])
+        );
     }
 
     #[test]

@@ -172,7 +172,7 @@ fn read_images<'a>(
         let strings = description.strings().collect();
         images.push(NewImage {
             header: OffloadHeader { version, image_kind, kind_number, strings },
-            bytes,
+            bytes: bytes.into(),
         });
     }
     Ok(images)

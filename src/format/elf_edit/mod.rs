@@ -4,6 +4,8 @@
 //! file header, each section's bytes in turn, and the section table. The `object` crate's
 //! editor refuses groups and LLVM's section types, which ordinary objects have.
 
+mod references;
+
 use super::elf::ElfHeader;
 use super::{Result, c_string, malformed};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
@@ -134,27 +136,6 @@ impl<'a> Editor<'a> {
             {
                 let offset = self.add_string(strings, new_name.as_bytes());
                 st_name.set(self.endian, offset);
-            }
-        }
-
-        self.sections[table].data = bytes.into();
-    }
-
-    /// Shortens the symbols that reach past the end of their section, now that it has shrunk.
-    pub fn fit_symbols(&mut self) {
-        let Some(table) = self.symbol_table() else { return };
-        if !self.is_64() {
-            return;
-        }
-        let endian = self.endian;
-        let mut bytes = std::mem::take(&mut self.sections[table].data).into_owned();
-
-        for symbol in symbols_in::<elf::Sym64<Endianness>>(&mut bytes) {
-            if let Some(section) = self.sections.get(usize::from(symbol.st_shndx(endian).0))
-                && let Some(section_size) = section.reserved
-            {
-                let room = section_size.saturating_sub(symbol.st_value(endian));
-                symbol.st_size.set(endian, symbol.st_size(endian).min(room));
             }
         }
 

@@ -1,0 +1,144 @@
+//! Rebuilds a program or a shared library, and mends its pointers to the fat binaries that move.
+//!
+//! HIP and CUDA register a fat binary through a wrapper in the file's data:
+//!
+//! ```c
+//! struct { uint32_t magic, version; const void *fat_binary, *unused; }
+//! ```
+//!
+//! Compilers refer to such a fat binary in no other way, so it can move. One without a wrapper may
+//! have its address in an instruction, as for `cuModuleLoadData`. It shrinks where it is.
+
+use super::packing::{self, DOES_NOT_FIT, Packed};
+use super::{Rebuilder, fat_binary, openmp, refusal};
+use crate::container::node::{Node, NodeKind, Position};
+use crate::container::{ContainerError, Result};
+use crate::format::linked_elf::{LinkedElf, Pointer, Repacked};
+use crate::format::moves::moved;
+use crate::sys::rope::Rope;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+pub(super) const IS_DPCPP: &str = "the descriptors of Intel's DPC++ point at each image";
+
+/// HIP's and CUDA's.
+const WRAPPER_MAGICS: [u32; 2] = [0x4849_5046, 0x4662_43b1];
+const POINTER_IN_WRAPPER: u64 = 8;
+
+/// A section of fat binaries, as the loader sees it.
+pub(super) struct LoadedSection<'n, 'a> {
+    pub node: &'n Node<'a>,
+    pub addresses: Range<u64>,
+    /// How much of its start the program headers would like to grow into.
+    pub room: u64,
+    /// All that point into it, or just past its end.
+    pub pointers: Vec<Pointer>,
+    /// The indices of all the file's sections with device code, which hold no pointers.
+    pub device_sections: Vec<usize>,
+}
+
+impl Rebuilder<'_> {
+    pub(super) fn linked_file(&self, linked: &Node) -> Result<Option<Rope>> {
+        let mut changed = Vec::new();
+        for section in &linked.children {
+            let parts = match section.kind {
+                NodeKind::FatBinaries | NodeKind::OffloadBinaries => {
+                    self.children(section, |fat_binary| self.fat_binary(fat_binary))?
+                }
+                NodeKind::DpcppImages => self.refuse_to_drop(section, IS_DPCPP)?,
+                _ => self.refuse_to_drop(section, "it has device code that was never linked")?,
+            };
+            changed.extend(parts.map(|parts| (section, parts)));
+        }
+        if changed.is_empty() {
+            return Ok(None);
+        }
+
+        let file = self.blob(linked)?;
+        let mut elf = LinkedElf::parse(&file).map_err(refusal)?;
+        let mut repacked = Vec::new();
+        let mut all_parts = Vec::new();
+        for (section, parts) in changed {
+            let packed = match LoadedSection::new(section, linked, &elf) {
+                Some(loaded) if openmp::has_offload_binaries(section) => {
+                    self.pack_openmp(&loaded, parts, &mut elf)?
+                }
+                Some(loaded) => pack_wrapped(&loaded, parts, &mut elf)?,
+                // No loaded code can refer to a section that is not loaded itself.
+                None => Packed::new(section, parts, &|_| true)?,
+            };
+            if packed.size() > section.data.size() {
+                return Err(refusal(DOES_NOT_FIT));
+            }
+            repacked.extend(
+                section_index(section).map(|index| Repacked { index, moves: packed.moves }),
+            );
+            all_parts.push(packed.parts);
+        }
+
+        let shrunk = elf.shrink(repacked).map_err(refusal)?;
+        self.add_stranded(shrunk.stranded);
+        Ok(Some(fat_binary::join(shrunk.pieces, &file, &all_parts)))
+    }
+}
+
+impl<'n, 'a> LoadedSection<'n, 'a> {
+    /// `None` if `node`, a section of `file`, is not loaded.
+    pub fn new(node: &'n Node<'a>, file: &Node, elf: &LinkedElf) -> Option<Self> {
+        let index = section_index(node)?;
+        let addresses = elf.addresses_of(index)?;
+        let device_sections: Vec<_> = file.children.iter().filter_map(section_index).collect();
+
+        let is_inside = |target| (addresses.start..=addresses.end).contains(&target);
+        let pointers = elf.pointers(&is_inside, &device_sections);
+        Some(Self { node, addresses, room: elf.room_wanted_from(index), pointers, device_sections })
+    }
+
+    pub fn offset_of(&self, pointer: &Pointer) -> u64 {
+        pointer.target - self.addresses.start
+    }
+}
+
+pub(super) fn stray_pointer(pointer: &Pointer) -> ContainerError {
+    let Pointer { address, target, .. } = pointer;
+    refusal(format_args!("the pointer at {address:#x} leads to {target:#x}, within a fat binary"))
+}
+
+fn pack_wrapped(section: &LoadedSection, parts: Vec<Rope>, elf: &mut LinkedElf) -> Result<Packed> {
+    let starts = packing::starts(section.node)?;
+    let mut wrapped = BTreeSet::new();
+    let mut pinned = BTreeSet::new();
+    for pointer in &section.pointers {
+        let offset = section.offset_of(pointer);
+        if is_in_wrapper(pointer, elf) && pointer.can_follow() {
+            wrapped.insert(offset);
+        } else if pointer.is_guess() || !pointer.can_follow() {
+            pinned.insert(offset);
+        }
+    }
+
+    let can_move = |offset| wrapped.contains(&offset) && !pinned.contains(&offset);
+    let packed = Packed::after(section.room, section.node, parts, &can_move)?;
+    for pointer in &section.pointers {
+        let offset = section.offset_of(pointer);
+        if starts.contains(&offset) {
+            elf.set_pointer(pointer, section.addresses.start + moved(&packed.moves, offset))?;
+        } else if !pointer.is_guess() && packed.moves.iter().any(|part| part.old.contains(&offset))
+        {
+            return Err(stray_pointer(pointer));
+        }
+    }
+    Ok(packed)
+}
+
+pub(super) fn is_in_wrapper(pointer: &Pointer, elf: &LinkedElf) -> bool {
+    let magic = elf.read_u32(pointer.address.wrapping_sub(POINTER_IN_WRAPPER));
+    magic.is_some_and(|magic| WRAPPER_MAGICS.contains(&magic))
+}
+
+fn section_index(section: &Node) -> Option<usize> {
+    match section.position {
+        Position::Section { index } => Some(index),
+        _ => None,
+    }
+}
