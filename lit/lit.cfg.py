@@ -147,6 +147,7 @@ features = {
     "hipcc": tools / "hip-sdk/.complete",
     "mold": "ld.mold",
     "mold-2": tools / "mold-2/.complete",
+    "patchelf": "patchelf",
     "pocl": tools / "pocl/.complete",
     "qemu": "qemu-aarch64",
     "rocm": tools / "rocm/.complete",
