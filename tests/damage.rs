@@ -16,6 +16,10 @@ const EXTREMES: [u64; 7] = [0, 1, 0x7fff_ffff, 0xffff_ffff, 1 << 32, 1 << 63, u6
 /// Every format has its headers within this many bytes of the start.
 const HEADERS_SIZE: usize = 200;
 
+/// Where an ELF file has `e_shoff`, and where a dozen program headers end.
+const SECTION_TABLE_FIELD: usize = 40;
+const PROGRAM_HEADERS_END: usize = 64 + 12 * 56;
+
 /// Half of a text may well be another sound text.
 const TEXT_PARSERS: [&str; 3] = ["script", "response", "line"];
 
@@ -104,6 +108,21 @@ fn check_samples(name: &str, parse: FuzzTarget, samples: &[Vec<u8>]) {
     });
 }
 
+/// Random damage seldom hits the program and section headers, which the ELF rewriter computes with.
+fn check_elf_headers(parse: FuzzTarget, sample: &[u8]) {
+    let field = |offset: usize| u64::from_le_bytes(*sample[offset..].first_chunk().unwrap());
+    let section_headers = field(SECTION_TABLE_FIELD) as usize..sample.len();
+
+    for offset in (0..PROGRAM_HEADERS_END).chain(section_headers).step_by(8) {
+        let old = field(offset);
+        for number in [0, 1 << 55, u64::MAX, old.wrapping_add(8), old.wrapping_sub(4096)] {
+            let mut bytes = sample.to_vec();
+            bytes[offset..offset + 8].copy_from_slice(&number.to_le_bytes());
+            parse(&bytes);
+        }
+    }
+}
+
 #[test]
 fn damaged_samples_are_accepted_or_refused() {
     if !has_tools(&["clang"]) {
@@ -122,6 +141,9 @@ fn damaged_samples_are_accepted_or_refused() {
 
         let samples: Vec<_> = paths.iter().map(|path| fs::read(path).unwrap()).collect();
         check_samples(name, parse, &samples);
+        if name == "linked" {
+            check_elf_headers(parse, &samples[0]);
+        }
     }
 }
 
