@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import pruning
 import workloads
 from llvm import LLVM
 from measure import Cost, Link, check_output
@@ -148,12 +149,13 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 build-support/bench", description=__doc__)
     parser.add_argument("offlink", type=Path, help="a release build")
     parser.add_argument("directory", type=Path, help="where the workloads are made and kept")
-    parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of {', '.join(ROWS)}")
+    names = [*ROWS, *pruning.ROWS]
+    parser.add_argument("rows", nargs="*", default=names, help=f"any of {', '.join(names)}")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the workloads' sizes")
     parser.add_argument("--rounds", type=int, help="in place of each row's own number")
     options = parser.parse_intermixed_args()
 
-    unknown = set(options.rows) - set(ROWS)
+    unknown = set(options.rows) - set(names)
     if unknown:
         parser.error(f"no such row: {', '.join(unknown)}")
     return options
@@ -162,6 +164,21 @@ def parse_options() -> argparse.Namespace:
 def need(command: str | Path, advice: str) -> None:
     if shutil.which(command) is None:
         raise SystemExit(f"bench: this needs {command}; {advice}")
+
+
+def run_prune_row(name: str, offlink: Path, root: Path, options: argparse.Namespace) -> None:
+    row = pruning.ROWS[name]
+    missing = [tool for tool in row.tools if shutil.which(tool) is None]
+    if missing:
+        print(f"| {name} | needs {' and '.join(missing)} on PATH |")
+        return
+
+    directory = root / f"{name}-x{options.scale}"
+    measured = pruning.measure(offlink, row, directory, options.scale, options.rounds or row.rounds)
+    results = Results(measured.own_megabytes)
+    results.upstream = [cost.seconds for cost in measured.peer]
+    results.offlink = [cost.seconds for cost in measured.offlink]
+    print_row(name, Row(name, goal=row.goal, rounds=row.rounds), results)
 
 
 def main() -> None:
@@ -180,6 +197,10 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|")
 
     for name in options.rows:
+        if name in pruning.ROWS:
+            run_prune_row(name, offlink, root, options)
+            continue
+
         row = ROWS[name]
         workloads.enter(root, row.workload, options.scale)
 
