@@ -7,10 +7,12 @@ use super::{report, signals};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::{self, IsTerminal};
+use std::thread;
 use std::time::Duration;
 
 /// Work that ends sooner than this shows no bar.
 const FIRST_DRAW_AFTER: Duration = Duration::from_secs(1);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 const TEMPLATE: &str = "offlink: {bar:30} {pos} of {len} files and images, {elapsed}";
 
 pub struct Workers {
@@ -18,7 +20,6 @@ pub struct Workers {
     scheduler: Scheduler,
     /// It counts the items of every call of `try_map`, so it grows as files are opened.
     bar: ProgressBar,
-    may_draw: bool,
 }
 
 impl Workers {
@@ -35,7 +36,14 @@ impl Workers {
     fn with_spool(spool: Spool, may_draw: bool) -> Self {
         let style = ProgressStyle::with_template(TEMPLATE).expect("the template is fixed");
         let bar = ProgressBar::with_draw_target(Some(0), ProgressDrawTarget::hidden());
-        Self { spool, scheduler: Scheduler::fixed(cores()), bar: bar.with_style(style), may_draw }
+        let bar = bar.with_style(style);
+
+        // If there is no thread left to draw it, the bar stays hidden.
+        if may_draw {
+            let bar = bar.clone();
+            let _ = thread::Builder::new().spawn(move || draw_until_finished(&bar));
+        }
+        Self { spool, scheduler: Scheduler::fixed(cores()), bar }
     }
 
     /// Does `work` on each item, in parallel, and drops the item. `work` may call this in turn. If
@@ -58,7 +66,7 @@ impl Workers {
         let results = self.scheduler.map_owned(items, |item| {
             signals::check()?;
             let result = work(item);
-            self.advance();
+            self.bar.inc(1);
             result
         });
         results.into_iter().collect()
@@ -82,13 +90,15 @@ impl Workers {
     pub fn hide_progress(&self) {
         self.bar.finish_and_clear();
     }
+}
 
-    fn advance(&self) {
-        let is_due = self.bar.elapsed() > FIRST_DRAW_AFTER && !self.bar.is_finished();
-        if self.may_draw && is_due && self.bar.is_hidden() {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
-        }
-        self.bar.inc(1);
+/// Draws on a thread of its own, since one item, such as a wheel's library, may take seconds.
+fn draw_until_finished(bar: &ProgressBar) {
+    thread::sleep(FIRST_DRAW_AFTER);
+    bar.set_draw_target(ProgressDrawTarget::stderr());
+    while !bar.is_finished() {
+        bar.tick();
+        thread::sleep(REDRAW_INTERVAL);
     }
 }
 
