@@ -17,6 +17,8 @@ use std::path::PathBuf;
 
 /// Libraries such as rocBLAS ship a file like this for each GPU, and open the right one by name.
 const SINGLE_GPU_EXTENSIONS: [&str; 4] = ["co", "hsaco", "cubin", "ptx"];
+/// Compilers such as Triton ship these, to be linked or compiled for whatever GPU there is.
+const COMPILER_INPUT_EXTENSIONS: [&str; 2] = ["bc", "spv"];
 const MAX_KERNELS_SHOWN: usize = 10;
 
 /// Fail unless the given GPUs can launch every kernel
@@ -131,9 +133,10 @@ impl Args {
     }
 }
 
-fn is_for_single_gpu(file: &InputFile) -> bool {
+/// Whether `file` was found in a directory or a wheel, and has one of `extensions`.
+fn is_found_with(extensions: &[&str], file: &InputFile) -> bool {
     let extension = file.path.extension().unwrap_or_default();
-    !file.is_named() && SINGLE_GPU_EXTENSIONS.iter().any(|known| extension == *known)
+    !file.is_named() && extensions.iter().any(|known| extension == *known)
 }
 
 impl GpuReport {
@@ -145,11 +148,14 @@ impl GpuReport {
         }
 
         // Of the files that are for one GPU each, it is enough that some are for this one.
+        let is_for_single_gpu = |file| is_found_with(&SINGLE_GPU_EXTENSIONS, file);
         let has_own_files = coverages
             .iter()
             .any(|(file, coverage)| is_for_single_gpu(file) && coverage.is_complete());
         for (file, coverage) in coverages {
-            if coverage.is_complete() || !(has_own_files && is_for_single_gpu(file)) {
+            let is_optional = is_found_with(&COMPILER_INPUT_EXTENSIONS, file)
+                || (has_own_files && is_for_single_gpu(file));
+            if coverage.is_complete() || !is_optional {
                 self.add_file(file, coverage);
             }
         }
