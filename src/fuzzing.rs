@@ -3,11 +3,15 @@
 use crate::PruneOptions;
 use crate::args::{Invocation, Role};
 use crate::container::{self, HostObject};
+use crate::files::{Changes, Wheel};
 use crate::format::bitcode::{self, Bitcode, Outline, References, Slice};
 use crate::format::compressed::CompressedHeader;
+use crate::format::nvidia::{cubin, ptx};
 use crate::format::spirv::SpirvModule;
 use crate::format::{archive, bundle, nvidia, offload, response, script, symbols};
 use crate::inputs::DeviceCode;
+use crate::sys::rope::Rope;
+use crate::sys::workers::Workers;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -16,7 +20,7 @@ pub type FuzzTarget = fn(&[u8]) -> bool;
 
 /// Every parser of ours, by name. A target also gives the bytes to the code above its parser, and
 /// joins the results with `&`, so that one refusal does not keep the bytes from the rest.
-pub const PARSERS: [(&str, FuzzTarget); 14] = [
+pub const PARSERS: [(&str, FuzzTarget); 18] = [
     ("offload", |bytes| offload::parse_all(bytes).is_ok() & as_fat_binary(bytes)),
     ("bundle", |bytes| bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)),
@@ -24,6 +28,10 @@ pub const PARSERS: [(&str, FuzzTarget); 14] = [
     ("spirv", |bytes| SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("nvidia", |bytes| nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("nvcc", as_nvcc_object),
+    ("cubin", |bytes| cubin::kernels(bytes).is_ok() & as_fat_binary(bytes)),
+    ("ptx", |bytes| !ptx::kernels(bytes).is_empty() & as_fat_binary(bytes)),
+    ("sections", as_library),
+    ("wheel", |bytes| as_wheel(bytes).is_ok()),
     ("archive", |bytes| archive::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("object", as_object),
     ("linked", as_linked_file),
@@ -36,6 +44,7 @@ pub const PARSERS: [(&str, FuzzTarget); 14] = [
 fn as_fat_binary(bytes: &[u8]) -> bool {
     let _ = crate::prune(bytes, PruneOptions::new().keep("gfx90a").keep("sm_80"));
     let _ = crate::prune(bytes, PruneOptions::new().strip_debug().compress(1));
+    let _ = crate::check(bytes, &["gfx90a", "sm_90", "spirv64"]);
 
     let Ok(images) = crate::read(bytes) else { return false };
     images.iter().all(|image| image.kernels().is_ok())
@@ -44,6 +53,23 @@ fn as_fat_binary(bytes: &[u8]) -> bool {
 /// Says whether the ELF rewriter's result passes its own check.
 fn as_linked_file(bytes: &[u8]) -> bool {
     crate::prune(bytes, PruneOptions::new().keep("gfx90a").strip_debug()).is_ok()
+}
+
+/// A library from DPC++, or one that refers to kpack files. The latter is sound, but not read.
+fn as_library(bytes: &[u8]) -> bool {
+    as_fat_binary(bytes) | matches!(crate::read(bytes), Err(crate::Error::Unsupported(_)))
+}
+
+/// Reads a wheel, and writes it again with each of its libraries emptied.
+fn as_wheel(bytes: &[u8]) -> anyhow::Result<()> {
+    let workers = Workers::in_memory();
+    let wheel = Wheel::open("k.whl".as_ref(), bytes.to_vec().into())?;
+    let mut changes = Changes::new();
+    for file in &wheel.files {
+        file.read(&workers.spool)?;
+        changes.insert(file.path.clone(), Rope::default());
+    }
+    wheel.contents(&changes, &workers).map(drop)
 }
 
 fn as_object(bytes: &[u8]) -> bool {

@@ -21,7 +21,7 @@ const SECTION_TABLE_FIELD: usize = 40;
 const PROGRAM_HEADERS_END: usize = 64 + 12 * 56;
 
 /// Half of a text may well be another sound text.
-const TEXT_PARSERS: [&str; 3] = ["script", "response", "line"];
+const TEXT_PARSERS: [&str; 4] = ["ptx", "script", "response", "line"];
 
 #[derive(Clone, Debug)]
 enum Edit {

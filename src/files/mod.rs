@@ -6,10 +6,11 @@
 
 mod directory;
 mod input;
-pub mod record;
+mod record;
 mod wheel;
 
 pub use input::{Contents, InputFile};
+pub use wheel::Wheel;
 
 use crate::sys::blob::Blob;
 use crate::sys::output::Output;
@@ -20,7 +21,6 @@ use anyhow::{Result, bail};
 use directory::Directory;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use wheel::Wheel;
 
 pub enum Source {
     File(InputFile),

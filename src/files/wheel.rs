@@ -30,7 +30,7 @@ type Archive = ZipArchive<Cursor<Blob>>;
 pub struct Wheel {
     pub(super) path: PathBuf,
     /// The members that may hold device code.
-    pub(super) files: Vec<InputFile>,
+    pub files: Vec<InputFile>,
     /// The name of every member, by its index.
     names: Vec<String>,
     archive: Archive,
@@ -45,7 +45,7 @@ struct NewMember {
 }
 
 impl Wheel {
-    pub(super) fn open(path: &Path, bytes: Blob) -> Result<Self> {
+    pub fn open(path: &Path, bytes: Blob) -> Result<Self> {
         Self::parse(path, bytes).with_context(|| path.display().to_string())
     }
 
@@ -87,7 +87,7 @@ impl Wheel {
     }
 
     /// The wheel with `changes`, and with a `RECORD` that is true of them.
-    pub(super) fn contents(&self, changes: &Changes, workers: &Workers) -> Result<Rope> {
+    pub fn contents(&self, changes: &Changes, workers: &Workers) -> Result<Rope> {
         let mut changed = Vec::new();
         for (index, name) in self.names.iter().enumerate() {
             if let Some(contents) = changes.get(&self.path.join(name)) {
