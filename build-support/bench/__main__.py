@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import pruning
+import reading
 import workloads
 from llvm import LLVM
 from measure import Cost, Link, check_output
@@ -149,7 +150,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 build-support/bench", description=__doc__)
     parser.add_argument("offlink", type=Path, help="a release build")
     parser.add_argument("directory", type=Path, help="where the workloads are made and kept")
-    names = [*ROWS, *pruning.ROWS]
+    names = [*ROWS, *pruning.ROWS, *reading.ROWS]
     parser.add_argument("rows", nargs="*", default=names, help=f"any of {', '.join(names)}")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the workloads' sizes")
     parser.add_argument("--rounds", type=int, help="in place of each row's own number")
@@ -175,10 +176,24 @@ def run_prune_row(name: str, offlink: Path, root: Path, options: argparse.Namesp
 
     directory = root / f"{name}-x{options.scale}"
     measured = pruning.measure(offlink, row, directory, options.scale, options.rounds or row.rounds)
+    print_beside_peer(name, row.goal, measured)
+
+
+def run_reading_row(name: str, offlink: Path, root: Path, options: argparse.Namespace) -> None:
+    row = reading.ROWS[name]
+    if not (reading.CUOBJDUMP.exists() and reading.LIBRARY.exists()):
+        print(f"| {name} | needs cuobjdump and cuRAND in CUDA_PATH |")
+        return
+
+    measured = reading.measure(offlink, row, root / name, options.rounds or row.rounds)
+    print_beside_peer(name, row.goal, measured)
+
+
+def print_beside_peer(name: str, goal: float, measured: pruning.Measurements) -> None:
     results = Results(measured.own_megabytes)
     results.upstream = [cost.seconds for cost in measured.peer]
     results.offlink = [cost.seconds for cost in measured.offlink]
-    print_row(name, Row(name, goal=row.goal, rounds=row.rounds), results)
+    print_row(name, Row(name, goal=goal, rounds=len(measured.peer)), results)
 
 
 def main() -> None:
@@ -199,6 +214,9 @@ def main() -> None:
     for name in options.rows:
         if name in pruning.ROWS:
             run_prune_row(name, offlink, root, options)
+            continue
+        if name in reading.ROWS:
+            run_reading_row(name, offlink, root, options)
             continue
 
         row = ROWS[name]
