@@ -27,21 +27,10 @@ pub(super) fn parse_fat_binaries(section: Data<'_>) -> Result<Node<'_>> {
     let mut fat_binaries = Vec::new();
     let mut rest = skip_padding(bytes);
     while !rest.is_empty() {
-        let fat_binary = match Magic::of(rest) {
-            Magic::OffloadBinary => parse_offload_binary(&section, rest)?,
-            Magic::Bundle => parse_bundle(&section, rest)?,
-            Magic::CompressedBundle => parse_compressed_bundle(&section, rest)?,
-            Magic::NvidiaFatbinary => nvidia::parse_fatbinary(&section, rest)?,
-            // LLVM 22 stores SYCL's modules with no header.
-            Magic::Spirv => {
-                let label = ImageLabel::new("sycl", "spirv64-unknown-unknown", "");
-                Node::image(label, section.part(spirv::first_module(rest)))
-            }
-            _ => {
-                let offset = bytes.len() - rest.len();
-                let message = format!("no known fat binary starts at offset {offset}");
-                return Err(ContainerError::Malformed(message));
-            }
+        let Some(fat_binary) = parse_fat_binary(&section, rest)? else {
+            let offset = bytes.len() - rest.len();
+            let message = format!("no known fat binary starts at offset {offset}");
+            return Err(ContainerError::Malformed(message));
         };
         rest = skip_padding(&rest[fat_binary.data.size() as usize..]);
         fat_binaries.push(fat_binary);
@@ -51,6 +40,23 @@ pub(super) fn parse_fat_binaries(section: Data<'_>) -> Result<Node<'_>> {
 
 // Each function below reads the fat binary at the start of `bytes`, which are a part of `section`.
 // The node's data ends where the fat binary does.
+
+/// `None` if `bytes` have no magic number that we know.
+pub(super) fn parse_fat_binary<'a>(section: &Data<'a>, bytes: &[u8]) -> Result<Option<Node<'a>>> {
+    let fat_binary = match Magic::of(bytes) {
+        Magic::OffloadBinary => parse_offload_binary(section, bytes)?,
+        Magic::Bundle => parse_bundle(section, bytes)?,
+        Magic::CompressedBundle => parse_compressed_bundle(section, bytes)?,
+        Magic::NvidiaFatbinary => nvidia::parse_fatbinary(section, bytes)?,
+        // LLVM 22 stores SYCL's modules with no header.
+        Magic::Spirv => {
+            let label = ImageLabel::new("sycl", "spirv64-unknown-unknown", "");
+            Node::image(label, section.part(spirv::first_module(bytes)))
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(fat_binary))
+}
 
 fn parse_offload_binary<'a>(section: &Data<'a>, bytes: &[u8]) -> Result<Node<'a>> {
     let Some(offload::Decompressed { binary, stored_size }) = offload::decompress(bytes)? else {

@@ -2,7 +2,7 @@
 
 use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, Position};
 use super::thin::ThinMember;
-use super::{ContainerError, Data, Result, fat_binary, host};
+use super::{ContainerError, Data, Result, embedded, fat_binary, host};
 use crate::format::archive::{self, Place};
 use crate::format::bitcode::Bitcode;
 use crate::format::host::hints_at_fat_binary;
@@ -10,7 +10,7 @@ use crate::format::nvidia::{self, EntryKind, ptx};
 use crate::format::{Magic, amdgpu, elf, identify, kpack, spirv};
 use crate::target::{Family, Triple};
 use object::elf::{EM_AMDGPU, EM_CUDA};
-use object::{Object, ObjectSection};
+use object::{Object, ObjectKind, ObjectSection};
 
 pub const MAX_ARCHIVE_NESTING: usize = 16;
 pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
@@ -108,11 +108,19 @@ fn parse_object(file: Data<'_>) -> Result<Node<'_>> {
     let is_for_gpu = elf::ElfHeader::parse(bytes)
         .is_ok_and(|header| matches!(header.machine, EM_AMDGPU | EM_CUDA));
 
-    let children =
-        if is_for_gpu { vec![bare_image(&file)?] } else { host::parse_sections(&object, &file)? };
+    if is_for_gpu {
+        let mut image = bare_image(&file)?;
+        if object.kind() == ObjectKind::Relocatable {
+            image = image.unlinked();
+        }
+        return Ok(Node::new(NodeKind::Object, file, vec![image]));
+    }
+
+    let mut children = host::parse_sections(&object, &file)?;
     if children.iter().all(|section| section.data.size() == 0) {
         check_for_unread_code(&object, bytes)?;
     }
+    children.extend(embedded::search(&object, &file, &children)?);
     Ok(Node::new(NodeKind::Object, file, children))
 }
 

@@ -100,6 +100,7 @@ impl<'a> Node<'a> {
             | NodeKind::DpcppImages
             | NodeKind::Bitcode => Chooser::Runtime,
             NodeKind::Object => Chooser::DeviceLink,
+            NodeKind::Embedded => return add_embedded_groups(&self.children, member, groups),
             NodeKind::OffloadBinaries => {
                 return add_groups(&[self], member, Chooser::DeviceLink, groups);
             }
@@ -122,6 +123,24 @@ impl<'a> Node<'a> {
             add_groups(run, member, chooser, groups);
         }
     }
+}
+
+/// A library that loads its own code often has a fat binary for each GPU, and chooses among those.
+fn add_embedded_groups<'a>(
+    fat_binaries: &[Node<'a>],
+    member: Option<&BString>,
+    groups: &mut Vec<ImageGroup<'a>>,
+) {
+    let mut for_one_gpu = Vec::new();
+    for fat_binary in fat_binaries {
+        let images = fat_binary.images();
+        if images.iter().all(|image| image.label.arch == images[0].label.arch) {
+            for_one_gpu.push(fat_binary);
+        } else {
+            add_groups(&[fat_binary], member, Chooser::Runtime, groups);
+        }
+    }
+    add_groups(&for_one_gpu, member, Chooser::Runtime, groups);
 }
 
 /// A program has a registration for each `-r` output in it. The next one has begun at the latest

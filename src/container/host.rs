@@ -171,7 +171,9 @@ fn parse_dpcpp_images<'a, 'file>(
 pub(super) fn parse_variables<'a>(bitcode: &[u8]) -> Result<Vec<Node<'a>>> {
     let mut nodes = Vec::new();
     for contents in Bitcode::parse(bitcode)?.offload_data(&FAT_BINARY_SECTIONS)?.contents {
-        nodes.push(fat_binary::parse_fat_binaries(Data::Shared(contents.into()))?);
+        let is_unlinked = Magic::of(&contents) == Magic::OffloadBinary;
+        let node = fat_binary::parse_fat_binaries(Data::Shared(contents.into()))?;
+        nodes.push(if is_unlinked { node.unlinked() } else { node });
     }
     Ok(nodes)
 }

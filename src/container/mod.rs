@@ -23,6 +23,7 @@
 //! here opens a file: the caller supplies the bytes, and a `Spool` for decompressed ones.
 
 mod data;
+mod embedded;
 mod fat_binary;
 mod file;
 mod group;

@@ -40,6 +40,8 @@ pub(super) enum NodeKind<'a> {
     NvidiaFatbinary,
     /// The images of Intel's DPC++ for one target, one after another. A descriptor points at each.
     DpcppImages,
+    /// A section of host data. Its children are the fat binaries that lie somewhere in it.
+    Embedded,
     /// Intel's wrapper around SPIR-V modules, which stands where an image would.
     IntelContainer(ImageLabel),
     Image(ImageLabel),
@@ -75,6 +77,8 @@ pub struct ImageLabel {
     pub nvidia_kind: Option<EntryKind>,
     /// The image waits for a device link.
     pub is_unlinked: bool,
+    /// The image lies among a host file's data, and so cannot be rewritten.
+    pub is_embedded: bool,
 }
 
 pub(super) const NO_LANGUAGE: &str = "none";
@@ -119,11 +123,16 @@ impl<'a> Node<'a> {
     }
 
     /// Marks every image at or below this node as waiting for a device link.
-    pub(super) fn unlinked(mut self) -> Self {
+    pub(super) fn unlinked(self) -> Self {
+        self.marked(|label| label.is_unlinked = true)
+    }
+
+    /// Applies `mark` to the label of every image at or below this node.
+    pub(super) fn marked(mut self, mark: fn(&mut ImageLabel)) -> Self {
         if let NodeKind::Image(label) | NodeKind::IntelContainer(label) = &mut self.kind {
-            label.is_unlinked = true;
+            mark(label);
         }
-        self.children = self.children.into_iter().map(Self::unlinked).collect();
+        self.children = self.children.into_iter().map(|child| child.marked(mark)).collect();
         self
     }
 
@@ -205,6 +214,7 @@ impl ImageLabel {
             arch: arch.into(),
             nvidia_kind: None,
             is_unlinked: false,
+            is_embedded: false,
         }
     }
 

@@ -89,7 +89,7 @@ impl Pruner {
 
     fn dropped_from(&self, group: &ImageGroup) -> HashSet<ImageId> {
         let mut dropped = HashSet::new();
-        if self.keep.is_empty() {
+        if self.keep.is_empty() || group.images[0].label.is_embedded {
             return dropped;
         }
 

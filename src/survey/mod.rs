@@ -40,6 +40,7 @@ pub struct ImageSurvey {
     pub class: ImageClass,
     pub format: Format,
     pub is_unlinked: bool,
+    pub is_embedded: bool,
     /// When decompressed.
     pub size: u64,
     /// How many bytes of its file it accounts for.
@@ -59,7 +60,7 @@ pub struct ImageClass {
     pub arch: String,
     /// What sets the code apart from other code for that target, such as `PTX` or `unlinked`.
     #[serde(rename = "code")]
-    pub form: &'static str,
+    pub form: String,
 }
 
 /// Surveys the files of each source. Of those that were found and not named, it keeps only the
@@ -108,6 +109,7 @@ impl ImageSurvey {
             class: ImageClass::of(&image.0.label),
             format: Format::Unknown,
             is_unlinked: image.is_unlinked(),
+            is_embedded: image.0.label.is_embedded,
             size: image.size(),
             stored_size: image.stored_size(),
             kernels: Vec::new(),
@@ -127,22 +129,28 @@ impl ImageSurvey {
 
 impl ImageClass {
     pub fn of(label: &ImageLabel) -> Self {
-        let form = match (label.nvidia_kind, label.is_unlinked) {
-            (Some(EntryKind::Cubin), false) => "cubin",
-            (Some(EntryKind::Cubin), true) => "unlinked cubin",
-            (Some(EntryKind::Ptx), false) => "PTX",
-            (Some(EntryKind::Ptx), true) => "unlinked PTX",
-            (Some(EntryKind::LtoIr), _) => "LTO IR",
-            (Some(EntryKind::Unknown), _) => "unknown",
-            (None, true) => "unlinked",
-            (None, false) => "",
-        };
+        let kind = label.nvidia_kind.map(|kind| match kind {
+            EntryKind::Cubin => "cubin",
+            EntryKind::Ptx => "PTX",
+            EntryKind::LtoIr => "LTO IR",
+            EntryKind::Unknown => "unknown",
+        });
+
+        let mut form = Vec::new();
+        if label.is_embedded {
+            form.push("embedded");
+        }
+        if label.is_unlinked && label.nvidia_kind != Some(EntryKind::LtoIr) {
+            form.push("unlinked");
+        }
+        form.extend(kind);
+
         Self {
             language: label.language.to_string(),
             triple: label.triple.clone(),
             sm_number: Arch::new(&label.arch).sm().map(|Sm { number, .. }| number),
             arch: label.arch.clone(),
-            form,
+            form: form.join(" "),
         }
     }
 }

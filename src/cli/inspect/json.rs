@@ -28,6 +28,7 @@ struct JsonImage<'a> {
     arch: &'a str,
     format: &'static str,
     unlinked: bool,
+    embedded: bool,
     size: u64,
     kernels: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +86,7 @@ fn json_image<'a>(
         arch: &image.class.arch,
         format: image.format.name(),
         unlinked: image.is_unlinked,
+        embedded: image.is_embedded,
         size: image.size,
         kernels: image.kernels.iter().map(|kernel| kernel.name.as_str()).collect(),
         kernel_details: listing.has_kernels.then(details),

@@ -186,6 +186,9 @@ impl<'a> Job<'a> {
         let mut outcome = FileOutcome::unchanged(file.input);
         for image in file.tree.images() {
             outcome.images += 1;
+            if image.label.is_embedded {
+                outcome.embedded_size += image.data.stored_size();
+            }
             if decision.edits.dropped.contains(&image.id) {
                 outcome.removed_images += 1;
                 outcome.removed_size += image.data.stored_size();

@@ -32,6 +32,8 @@ pub struct FileOutcome {
     pub removed_images: usize,
     /// As the removed images were stored.
     pub removed_size: u64,
+    /// As stored, of the images among its data, which stay.
+    pub embedded_size: u64,
     pub gaps: Vec<Gap>,
     /// Why the file was left as it is.
     pub refusal: Option<String>,
@@ -107,6 +109,12 @@ impl FileOutcome {
             ));
         }
 
+        if self.embedded_size > 0 {
+            let embedded = size(self.embedded_size);
+            report::warning(format!(
+                "{file} has {embedded} of device code among its data, which cannot be pruned"
+            ));
+        }
         if self.stranded > 0 {
             let stranded = size(self.stranded);
             report::warning(format!(
