@@ -126,6 +126,11 @@ function placeRow(row, free, boxes) {
   free[thickness] -= rowThickness;
 }
 
+// The instances of a template differ only from their arguments on.
+function label(node) {
+  return node.kind === "kernel" ? node.name.slice(Math.max(node.name.indexOf("<"), 0)) : node.name;
+}
+
 function element(tag, className, text) {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
@@ -142,7 +147,7 @@ function drawChildren(parent, area, depth, parentHue) {
     const hue = depth === 0 ? 210 + index * 137.5 : parentHue;
     const hasLabel = box.width >= MIN_LABEL_WIDTH && box.height >= LABEL_HEIGHT;
 
-    const tile = element("div", `tile ${node.kind}`, hasLabel ? node.name : "");
+    const tile = element("div", `tile ${node.kind}`, hasLabel ? label(node) : "");
     tile.title = `${node.name}\n${describe(node)}`;
     tile.onclick = () => zoomTo(node.children ? node : parent);
     tile.style.setProperty("--hue", hue);
