@@ -94,6 +94,8 @@ impl Args {
 
     fn symbols_in(&self, image: &Image, workers: &Workers) -> Result<Vec<String>> {
         let kernels = image.loaded(&workers.spool)?.kernels()?;
+        image.0.data.release();
+
         let symbols = kernels.into_iter().map(|kernel| kernel.name);
         Ok(symbols.filter(|symbol| is_named(symbol, &self.kernel)).collect())
     }

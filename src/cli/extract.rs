@@ -90,9 +90,10 @@ impl Args {
         number: usize,
         spool: &Spool,
     ) -> Result<(StagedOutput, ExtractedImage)> {
-        let image = image.loaded(spool).with_context(|| file.describe(&image.0))?;
-        let path = self.output.join(file_name(&file.path, &image, image.format()?, number));
-        let output = Output::exactly_at(&path).stage(&image.load(spool)?.into())?;
+        let loaded = image.loaded(spool).with_context(|| file.describe(&image.0))?;
+        let path = self.output.join(file_name(&file.path, image, loaded.format()?, number));
+        let output = Output::exactly_at(&path).stage(&loaded.load(spool)?.into())?;
+        image.0.data.release();
 
         let extracted = ExtractedImage {
             path: path.display().to_string(),

@@ -104,9 +104,11 @@ impl<'a> Data<'a> {
     }
 
     /// See [`Blob::release`].
-    pub(super) fn release(&self) {
-        if let Self::Shared(blob) = self {
-            blob.release();
+    pub fn release(&self) {
+        match self {
+            Self::Shared(blob) => blob.release(),
+            Self::CompressedImage(image) => image.stored.release(),
+            _ => {}
         }
     }
 

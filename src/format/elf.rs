@@ -148,6 +148,22 @@ pub fn has_dependent_libraries(bytes: &[u8]) -> Result<bool> {
     }
 }
 
+/// The bytes of debug information in `image`; 0 if it is not ELF.
+pub fn debug_size(image: &[u8]) -> u64 {
+    use object::{Object, ObjectSection};
+    const PREFIXES: [&str; 3] = [".debug", ".rela.debug", ".nv_debug"];
+
+    let Ok(file) = object::File::parse(image) else { return 0 };
+    let mut size: u64 = 0;
+    for section in file.sections() {
+        let name = section.name().unwrap_or_default();
+        if PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+            size = size.saturating_add(section.size());
+        }
+    }
+    size.min(image.len() as u64)
+}
+
 /// The libraries that a shared object or program asks for, and its own name.
 #[derive(Default)]
 pub struct Dynamic<'a> {

@@ -13,6 +13,7 @@ pub use names::Names;
 use crate::container::ImageLabel;
 use crate::fatbin::{Format, Image, Kernel};
 use crate::files::{Contents, InputFile, Source};
+use crate::format::elf;
 use crate::format::nvidia::EntryKind;
 use crate::sys::workers::Workers;
 use crate::target::{Arch, Sm};
@@ -45,6 +46,8 @@ pub struct ImageSurvey {
     pub size: u64,
     /// How many bytes of its file it accounts for.
     pub stored_size: u64,
+    /// The part of `size` that is debug information.
+    pub debug_size: u64,
     pub kernels: Vec<Kernel>,
 }
 
@@ -112,18 +115,24 @@ impl ImageSurvey {
             is_embedded: image.0.label.is_embedded,
             size: image.size(),
             stored_size: image.stored_size(),
+            debug_size: 0,
             kernels: Vec::new(),
         }
     }
 
     fn of_contents(image: &Image, workers: &Workers) -> Result<Self> {
         let loaded = image.loaded(&workers.spool)?;
-        Ok(Self {
+        let survey = Self {
             format: loaded.format()?,
             size: loaded.size(),
+            debug_size: elf::debug_size(loaded.bytes()?),
             kernels: loaded.kernels()?,
             ..Self::of_header(image)
-        })
+        };
+
+        image.0.data.release();
+        loaded.0.data.release();
+        Ok(survey)
     }
 }
 

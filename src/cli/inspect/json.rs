@@ -30,6 +30,7 @@ struct JsonImage<'a> {
     unlinked: bool,
     embedded: bool,
     size: u64,
+    debug_size: u64,
     kernels: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     kernel_details: Option<Vec<JsonKernel<'a>>>,
@@ -88,6 +89,7 @@ fn json_image<'a>(
         unlinked: image.is_unlinked,
         embedded: image.is_embedded,
         size: image.size,
+        debug_size: image.debug_size,
         kernels: image.kernels.iter().map(|kernel| kernel.name.as_str()).collect(),
         kernel_details: listing.has_kernels.then(details),
     }

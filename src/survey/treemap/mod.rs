@@ -12,6 +12,7 @@ const STYLE: &str = include_str!("style.css");
 const SCRIPT: &str = include_str!("script.js");
 
 /// What an image has besides its kernels' code.
+const DEBUG_INFORMATION: &str = "debug information";
 const REMAINDER: &str = "data, metadata and other functions";
 
 #[derive(Serialize)]
@@ -66,7 +67,8 @@ impl Builder<'_> {
     }
 
     fn templates_of(&mut self, images: &[&ImageSurvey]) -> Vec<Tile> {
-        let mut remainder: u64 = images.iter().map(|image| image.size).sum();
+        let debug_size = images.iter().map(|image| image.debug_size).sum();
+        let mut remainder: u64 = images.iter().map(|image| image.size - image.debug_size).sum();
         let mut instances = BTreeMap::<_, Vec<_>>::new();
         for kernel in images.iter().flat_map(|image| &image.kernels) {
             let size = kernel.size.unwrap_or(0);
@@ -77,6 +79,10 @@ impl Builder<'_> {
         }
 
         let mut tiles = vec![Tile::Remainder { name: self.index_of(REMAINDER), remainder }];
+        if debug_size > 0 {
+            let name = self.index_of(DEBUG_INFORMATION);
+            tiles.push(Tile::Remainder { name, remainder: debug_size });
+        }
         for (template, children) in instances {
             tiles.push(Tile::Group { name: self.index_of(template), children });
         }
