@@ -213,3 +213,35 @@ fn generic_load_path(group: &ImageGroup, gpu: &Arch) -> Option<LoadPath> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fatbin::Bundle;
+
+    /// A module whose only instruction makes `fill` an entry point.
+    fn bundle_of_spirv() -> Vec<u8> {
+        let words = [0x0723_0203, 0x1_0600, 0, 2, 0, 5 << 16 | 15, 6, 1, 0x6c6c_6966, 0];
+        let mut bundle = Bundle::new();
+        bundle.add_spirv(&words.map(u32::to_le_bytes).concat()).unwrap();
+        bundle.to_bytes().unwrap()
+    }
+
+    #[test]
+    fn spirv_for_amd_is_compiled_there_and_is_a_gap_elsewhere() {
+        let [amd, nvidia] = &check(&bundle_of_spirv(), &["gfx90a", "sm_90"]).unwrap()[..] else {
+            panic!("each GPU has a coverage");
+        };
+
+        assert!(amd.is_complete());
+        assert_eq!((amd.native, amd.compiled), (0, 1));
+        assert!(!nvidia.is_complete());
+        assert_eq!(nvidia.gaps[0].targets, ["amdgcnspirv"]);
+        assert_eq!(nvidia.gaps[0].kernels, ["fill"]);
+    }
+
+    #[test]
+    fn a_misspelt_gpu_is_an_error() {
+        assert!(matches!(check(&bundle_of_spirv(), &["mi300"]), Err(Error::Unsupported(_))));
+    }
+}
