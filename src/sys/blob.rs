@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Linux allows a process 65,530 mappings, and a link may have more inputs than that.
 const MAX_MAPPINGS: usize = 40_000;
+/// A smaller file is read in less time than it takes to map and unmap it.
+const SMALLEST_MAPPED: u64 = 16 << 10;
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 /// Linux maps this much around a page that is read, so it would soon map less again.
 const MIN_RELEASE_SIZE: usize = 64 << 10;
@@ -81,7 +83,7 @@ impl Blob {
     }
 
     pub fn map(file: &File, path: &Path, identity: FileIdentity) -> io::Result<Self> {
-        if identity.length == 0 || MAPPINGS.load(Ordering::Relaxed) >= MAX_MAPPINGS {
+        if identity.length < SMALLEST_MAPPED || MAPPINGS.load(Ordering::Relaxed) >= MAX_MAPPINGS {
             let mut bytes = vec![0; identity.length as usize];
             file.read_exact_at(&mut bytes, 0)?;
             return Ok(bytes.into());

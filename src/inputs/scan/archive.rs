@@ -54,6 +54,7 @@ impl<'a> ArchiveScanner<'a> {
     }
 
     pub fn scan(&mut self, file: &OpenFile) -> Result<()> {
+        file.expect_many_reads();
         self.add_archive(file, file.whole(), None, 0)
     }
 
