@@ -37,7 +37,7 @@ pub enum Replacement {
 
 impl ArchiveChoice {
     pub fn new(host: &HostProgram, link: &DeviceLink, scheduler: &Scheduler) -> Result<Self> {
-        let device_code = ImageContents::of_device_code(link);
+        let device_code = ImageContents::of_device_code(link, scheduler);
         let borrows = device_code.undefined().any(sanitizer::is_runtime_symbol);
         let mut choice = Self { borrows, ..Self::default() };
 

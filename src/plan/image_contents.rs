@@ -38,13 +38,13 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> ImageContents<'a> {
-    pub fn of_device_code(link: &'a DeviceLink) -> Self {
+    pub fn of_device_code(link: &'a DeviceLink, scheduler: &Scheduler) -> Self {
+        // An image that we cannot read is the device linker's to report.
+        let tables = scheduler.map(&link.inputs, |input| symbols::read(&input.bytes).ok()?);
+
         let mut image = Self::default();
-        for input in &link.inputs {
-            // An image that we cannot read is the device linker's to report.
-            if let Ok(Some(symbols)) = symbols::read(&input.bytes) {
-                image.add_symbols(&symbols);
-            }
+        for symbols in tables.iter().flatten() {
+            image.add_symbols(symbols);
         }
         image
     }
