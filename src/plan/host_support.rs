@@ -23,6 +23,8 @@ const LLD_START_IN_OBJECTS: usize = 300;
 /// lld reads each member of an archive where GNU ld reads the index. This many cost it as much as
 /// it saves on one object.
 const MEMBERS_PER_OBJECT: usize = 3;
+/// GNU ld takes as long to copy and hash this many bytes as to link one object.
+const BYTES_PER_OBJECT: usize = 32 << 10;
 
 /// Clang names this with `-u`, to link the code that writes a file's profile counters at exit.
 const PROFILE_RUNTIME_HOOK: &str = "__llvm_profile_runtime";
@@ -277,7 +279,10 @@ impl HostProgram<'_> {
     fn is_faster_with_lld(&self, link: &DeviceLink) -> bool {
         let members = self.inputs.libraries.iter().flat_map(|library| self.members(library));
         let host_members = members.filter(|member| member.device.is_none()).count();
-        link.inputs.len() > LLD_START_IN_OBJECTS + host_members / MEMBERS_PER_OBJECT
+
+        let size: usize = link.inputs.iter().map(|input| input.bytes.len()).sum();
+        let objects = link.inputs.len() + size / BYTES_PER_OBJECT;
+        objects > LLD_START_IN_OBJECTS + host_members / MEMBERS_PER_OBJECT
     }
 }
 
