@@ -7,7 +7,7 @@ use crate::files::{Changes, Wheel};
 use crate::format::bitcode::{self, Bitcode, Outline, References, Slice};
 use crate::format::compressed::CompressedHeader;
 use crate::format::nvidia::{cubin, ptx};
-use crate::format::spirv::SpirvModule;
+use crate::format::spirv::{SpirvModule, for_khronos_translator};
 use crate::format::{archive, bundle, nvidia, offload, response, script, symbols};
 use crate::inputs::DeviceCode;
 use crate::sys::rope::Rope;
@@ -25,7 +25,7 @@ pub const PARSERS: [(&str, FuzzTarget); 18] = [
     ("bundle", |bytes| bundle::Table::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("compressed", |bytes| CompressedHeader::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("bitcode", as_bitcode),
-    ("spirv", |bytes| SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)),
+    ("spirv", as_spirv),
     ("nvidia", |bytes| nvidia::parse(bytes).is_ok() & as_fat_binary(bytes)),
     ("nvcc", as_nvcc_object),
     ("cubin", |bytes| cubin::kernels(bytes).is_ok() & as_fat_binary(bytes)),
@@ -48,6 +48,11 @@ fn as_fat_binary(bytes: &[u8]) -> bool {
 
     let Ok(images) = crate::read(bytes) else { return false };
     images.iter().all(|image| image.kernels().is_ok())
+}
+
+fn as_spirv(bytes: &[u8]) -> bool {
+    let _ = for_khronos_translator(bytes);
+    SpirvModule::parse(bytes).is_ok() & as_fat_binary(bytes)
 }
 
 /// Says whether the ELF rewriter's result passes its own check.
