@@ -49,6 +49,11 @@ impl ImageGroup<'_> {
         })
     }
 
+    /// Whether a runtime loads these images as they are.
+    pub fn is_linked(&self) -> bool {
+        matches!(self.chooser, Chooser::Runtime)
+    }
+
     pub fn codes(&self) -> Vec<Code> {
         self.images.iter().map(|image| image.label.code()).collect()
     }

@@ -1,10 +1,14 @@
 //! Decides which images the chosen GPUs need.
 
+use super::lower::{Job, Lowerer};
+use crate::backend::DeviceInput;
 use crate::container::hip::Compression;
 use crate::container::{Edits, FoundImage, ImageGroup, ImageId, Node};
-use crate::target::Arch;
-use crate::target::loading::{self, Form, LoadPath};
-use std::collections::HashSet;
+use crate::sys::spool::Spool;
+use crate::target::loading::{self, AMD_SPIRV_ARCH, Form, LoadPath};
+use crate::target::{Arch, OffloadKind, Target};
+use anyhow::Result;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
 /// Keeps in each fat binary what one of its GPUs would load.
@@ -83,8 +87,69 @@ impl Pruner {
         let dropped = groups.iter().flat_map(|group| self.dropped_from(group)).collect();
         let service = self.keep.iter().map(|keep| service(keep, &groups, &dropped)).collect();
 
-        let edits = Edits { dropped, strip_debug: self.strip_debug, compression: self.compression };
+        let edits = Edits {
+            dropped,
+            strip_debug: self.strip_debug,
+            compression: self.compression,
+            ..Edits::default()
+        };
         Decision { edits, service }
+    }
+
+    /// The SPIR-V modules in fat binaries that the runtime would compile, each with those GPUs.
+    pub fn compiled_at_launch<'a>(&self, file: &Node<'a>) -> Vec<(FoundImage<'a>, Vec<Arch>)> {
+        let mut modules = Vec::new();
+        for group in file.groups().iter().filter(|group| group.is_linked()) {
+            for image in group.images.iter().filter(|image| image.label.target().is_amd_spirv()) {
+                let mut gpus = BTreeSet::new();
+                for keep in self.keep.iter().filter(|keep| keep.arch().is_amd()) {
+                    if keep.images_in(group).iter().any(|kept| kept.id == image.id) {
+                        gpus.insert(keep.arch().clone());
+                    }
+                }
+                if !gpus.is_empty() && image.label.language == OffloadKind::Hip.name() {
+                    modules.push((image.clone(), gpus.into_iter().collect()));
+                }
+            }
+        }
+        modules
+    }
+
+    /// Changes the `decision` on `file`, called `name`: code objects take the place of that SPIR-V.
+    pub fn lower(
+        &self,
+        file: &Node,
+        name: &str,
+        decision: &mut Decision,
+        lowerer: &Lowerer,
+        spool: &Spool,
+    ) -> Result<()> {
+        let mut jobs = Vec::new();
+        let mut places = Vec::new();
+        for (image, gpus) in self.compiled_at_launch(file) {
+            let module = DeviceInput { origin: name.into(), bytes: image.data.to_blob(spool)? };
+            for gpu in gpus {
+                places.push((image.id, gpu.clone()));
+                jobs.push(Job { modules: vec![module.clone()], gpu });
+            }
+        }
+        if jobs.is_empty() {
+            return Ok(());
+        }
+
+        let keeps_spirv = self.keep.iter().any(|keep| keep.arch().processor() == AMD_SPIRV_ARCH);
+        for ((module, gpu), code) in places.into_iter().zip(lowerer.lower(jobs)?) {
+            for (keep, service) in self.keep.iter().zip(&mut decision.service) {
+                if *keep.arch() == gpu {
+                    service.best_path = Some(LoadPath::Native);
+                }
+            }
+            decision.edits.added.entry(module).or_default().push((Target::amd_gpu(gpu), code));
+            if !keeps_spirv {
+                decision.edits.dropped.insert(module);
+            }
+        }
+        Ok(())
     }
 
     fn dropped_from(&self, group: &ImageGroup) -> HashSet<ImageId> {

@@ -4,6 +4,7 @@ use super::outcome::{FileOutcome, Gap, Outcome};
 use crate::container::{self, ContainerError, Edits, FoundImage, Node};
 use crate::fatbin::Image;
 use crate::files::{Changes, Contents, InputFile, Source};
+use crate::rewrite::lower::Lowerer;
 use crate::rewrite::prune::{Decision, Keep, Pruner};
 use crate::sys::blob::Blob;
 use crate::sys::output::Output;
@@ -58,11 +59,21 @@ impl<'a> Job<'a> {
     pub fn write(
         &self,
         pruner: &Pruner,
+        lowerer: Option<&Lowerer>,
         output: &Path,
         transaction: &mut Transaction,
     ) -> Result<Outcome> {
-        let decisions: Vec<_> = self.files.iter().map(|file| pruner.decide(&file.tree)).collect();
+        let mut decisions: Vec<_> =
+            self.files.iter().map(|file| pruner.decide(&file.tree)).collect();
         let mut outcome = Outcome::new(output, &pruner.keep);
+        for (file, decision) in self.files.iter().zip(&mut decisions) {
+            if let Some(lowerer) = lowerer {
+                let name = file.input.name(None);
+                pruner.lower(&file.tree, &name, decision, lowerer, &self.workers.spool)?;
+            } else {
+                outcome.could_lower |= !pruner.compiled_at_launch(&file.tree).is_empty();
+            }
+        }
         outcome.warnings = self.check_gpus(&pruner.keep, &decisions)?;
 
         if let (Source::File(_), [file], [decision]) =

@@ -8,6 +8,7 @@ use super::printer::print_json;
 use super::with_files;
 use crate::container::hip::Compression;
 use crate::files::Source;
+use crate::rewrite::lower::Lowerer;
 use crate::rewrite::prune::{Keep, Pruner};
 use crate::sys::environment::Environment;
 use crate::sys::output::Output;
@@ -36,6 +37,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Options {
+    /// Replace the SPIR-V that an AMD GPU would have to compile by code for that GPU
+    #[arg(long)]
+    lower: bool,
     /// Remove the debug information of AMD code objects and of OpenMP's images for a CPU
     #[arg(long)]
     strip_debug: bool,
@@ -53,6 +57,7 @@ struct Options {
 impl Args {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let pruner = self.options.pruner(self.keep, environment)?;
+        let lowerer = self.options.lowerer(environment);
         let is_standard_output = Output::new(&self.output)?.is_standard_output();
         ensure!(
             !(is_standard_output && self.options.json),
@@ -61,7 +66,7 @@ impl Args {
 
         let outcome = with_files(environment, |transaction, workers| {
             let source = Source::open(&self.file, transaction)?;
-            Job::read(&source, workers)?.write(&pruner, &self.output, transaction)
+            Job::read(&source, workers)?.write(&pruner, lowerer.as_ref(), &self.output, transaction)
         })?;
 
         outcome.warn();
@@ -76,6 +81,10 @@ impl Args {
 }
 
 impl Options {
+    fn lowerer<'a>(&self, environment: &'a Environment) -> Option<Lowerer<'a>> {
+        self.lower.then(|| Lowerer::new(environment))
+    }
+
     fn pruner(&self, keep: Vec<Keep>, environment: &Environment) -> Result<Pruner> {
         let mut compression = None;
         if self.compress {

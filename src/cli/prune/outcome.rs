@@ -21,6 +21,9 @@ pub struct Outcome {
     /// Those that concern no one file.
     #[serde(skip)]
     pub warnings: Vec<String>,
+    /// SPIR-V was kept for a GPU that has no code of its own.
+    #[serde(skip)]
+    pub could_lower: bool,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -53,7 +56,13 @@ pub struct Gap {
 impl Outcome {
     pub fn new(output: &Path, keep: &[Keep]) -> Self {
         let gpus = keep.iter().map(Keep::to_string).collect();
-        Self { output: output.display().to_string(), gpus, files: Vec::new(), warnings: Vec::new() }
+        Self {
+            output: output.display().to_string(),
+            gpus,
+            files: Vec::new(),
+            warnings: Vec::new(),
+            could_lower: false,
+        }
     }
 
     pub fn summary(&self) -> String {
@@ -68,6 +77,11 @@ impl Outcome {
     pub fn warn(&self) {
         for warning in &self.warnings {
             report::warning(warning);
+        }
+        if self.could_lower {
+            report::note(
+                "SPIR-V is kept, and is compiled at the first launch; --lower compiles it now",
+            );
         }
 
         // A package may have thousands of bare code objects, and each has the same reason.

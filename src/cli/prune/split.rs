@@ -75,6 +75,7 @@ impl Args {
             if self.group.is_empty() { each_gpu(&job.targets()) } else { self.group.clone() };
         ensure!(!groups.is_empty(), "the code of {} names no GPU", self.file.display());
 
+        let lowerer = self.options.lowerer(environment);
         let mut names = HashSet::new();
         let mut copies = Vec::new();
         for Group { name, keep } in groups {
@@ -84,7 +85,12 @@ impl Args {
                 .with_context(|| format!("cannot make {}", directory.display()))?;
 
             let pruner = self.options.pruner(keep, environment)?;
-            copies.push(job.write(&pruner, &directory.join(self.file_name()?), transaction)?);
+            copies.push(job.write(
+                &pruner,
+                lowerer.as_ref(),
+                &directory.join(self.file_name()?),
+                transaction,
+            )?);
         }
         Ok(copies)
     }

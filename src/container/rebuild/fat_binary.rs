@@ -45,7 +45,7 @@ impl Rebuilder<'_> {
     }
 
     fn compressed_bundle(&self, bundle: &Node, old: &CompressedBundle) -> Result<Option<Rope>> {
-        if !self.drops(bundle) && !self.edits.strip_debug {
+        if !self.drops(bundle) && !self.adds_to(bundle) && !self.edits.strip_debug {
             return Ok(None);
         }
         let old_contents = old.decompress(&self.workers.spool)?;
@@ -57,7 +57,7 @@ impl Rebuilder<'_> {
         let compressed = self.compress(&new, Compression { level, version })?;
 
         // The images were much alike, so the dropped ones may have cost next to nothing.
-        if compressed.len() > bundle.data.size() {
+        if compressed.len() > bundle.data.size() && !self.adds_to(bundle) {
             let thorough = Compression { level: Some(THOROUGH_LEVEL), version };
             return self.compress(&new, thorough).map(Some);
         }
@@ -66,9 +66,17 @@ impl Rebuilder<'_> {
 
     /// A bundle of the kept images, laid out anew. `old` is the old one, uncompressed.
     fn bundle_contents(&self, bundle: &Node, old: &Blob) -> Result<Option<Rope>> {
-        let mut has_changed = self.drops(bundle);
+        let mut has_changed = self.drops(bundle) || self.adds_to(bundle);
         let mut images = Vec::new();
-        for entry in bundle.children.iter().filter(|entry| !self.drops(entry)) {
+        for entry in &bundle.children {
+            for (target, code) in self.edits.added.get(&entry.id()).into_iter().flatten() {
+                let bytes = self.stripped(code).unwrap_or_else(|| code.clone().into());
+                images.push(hip::BundledImage { id: format::bundle::id(target), bytes });
+            }
+            if self.drops(entry) {
+                continue;
+            }
+
             let Position::BundleEntry { id, offset } = &entry.position else { continue };
             let size = entry.data.size();
             let offset = if size == 0 { 0 } else { *offset };

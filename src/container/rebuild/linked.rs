@@ -15,6 +15,7 @@ use crate::container::node::{Node, NodeKind, Position};
 use crate::container::{ContainerError, Result};
 use crate::format::linked_elf::{LinkedElf, Pointer, Repacked};
 use crate::format::moves::moved;
+use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -56,6 +57,16 @@ impl Rebuilder<'_> {
 
         let file = self.blob(linked)?;
         let mut elf = LinkedElf::parse(&file).map_err(refusal)?;
+        if let [(section, parts)] = &changed[..]
+            && !self.edits.added.is_empty()
+            && let Some(loaded) = LoadedSection::new(section, linked, &elf)
+        {
+            let packed = Packed::new(section, parts.clone(), &|_| true)?;
+            if packed.size() > section.data.size() {
+                return relocated(&loaded, packed, elf, &file).map(Some);
+            }
+        }
+
         let mut repacked = Vec::new();
         let mut all_parts = Vec::new();
         for (section, parts) in changed {
@@ -129,6 +140,36 @@ fn pack_wrapped(section: &LoadedSection, parts: Vec<Rope>, elf: &mut LinkedElf) 
         }
     }
     Ok(packed)
+}
+
+/// The file with `section` at its end, where there is room for added images.
+fn relocated(
+    section: &LoadedSection,
+    packed: Packed,
+    mut elf: LinkedElf,
+    file: &Blob,
+) -> Result<Rope> {
+    let Some(index) = section_index(section.node) else { return Err(refusal(DOES_NOT_FIT)) };
+    let address = elf.vacate(index).map_err(refusal)?;
+    let starts = packing::starts(section.node)?;
+    let mut wrapped = BTreeSet::new();
+    for pointer in &section.pointers {
+        let offset = section.offset_of(pointer);
+        if starts.contains(&offset) && is_in_wrapper(pointer, &elf) && pointer.can_follow() {
+            elf.set_pointer(pointer, address + moved(&packed.moves, offset))?;
+            wrapped.insert(offset);
+        } else if !pointer.is_guess() && section.addresses.contains(&pointer.target) {
+            return Err(stray_pointer(pointer));
+        }
+    }
+
+    if wrapped != starts {
+        return Err(refusal(
+            "its fat binaries have grown, and one that is not registered cannot move",
+        ));
+    }
+    let pieces = elf.relocate(Repacked { index, moves: packed.moves }).map_err(refusal)?;
+    Ok(fat_binary::join(pieces, file, &[packed.parts]))
 }
 
 pub(super) fn is_in_wrapper(pointer: &Pointer, elf: &LinkedElf) -> bool {

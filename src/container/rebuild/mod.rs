@@ -29,6 +29,7 @@ use crate::format::{Magic, offload, symbols};
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::sys::workers::Workers;
+use crate::target::Target;
 use packing::Packed;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -40,6 +41,8 @@ const UNKNOWN_TO_THE_WRITER: &str = "only ELF files, archives and bare fat binar
 #[derive(Default)]
 pub struct Edits {
     pub dropped: HashSet<ImageId>,
+    /// The images that go before an entry of a bundle, or take its place if it is dropped.
+    pub added: HashMap<ImageId, Vec<(Target, Blob)>>,
     pub strip_debug: bool,
     /// For the bundles and the NVIDIA entries that zstd has not compressed yet.
     pub compression: Option<Compression>,
@@ -69,6 +72,10 @@ impl Rebuilder<'_> {
     fn drops(&self, node: &Node) -> bool {
         self.edits.dropped.contains(&node.id())
             || node.children.iter().any(|child| self.drops(child))
+    }
+
+    fn adds_to(&self, bundle: &Node) -> bool {
+        bundle.children.iter().any(|entry| self.edits.added.contains_key(&entry.id()))
     }
 
     /// For a node that we cannot write. It may keep its debug information, but not a dropped image.

@@ -8,7 +8,7 @@ use crate::format::{bundle, nvidia, offload};
 use crate::sys::rope::Rope;
 use std::collections::BTreeSet;
 
-pub(super) const DOES_NOT_FIT: &str = "a bundle, compressed again, does not fit in its old place";
+pub(super) const DOES_NOT_FIT: &str = "a bundle has grown, and does not fit in its old place";
 
 /// The new contents of each fat binary, and where they go.
 pub(super) struct Packed {

@@ -36,8 +36,19 @@ fn difference(what: impl Into<String>) -> ContainerError {
 }
 
 fn compare_images(old: &Node, new: &Node, edits: &Edits, workers: &Workers) -> Result<()> {
-    let mut kept = old.images();
-    kept.retain(|image| !edits.dropped.contains(&image.id));
+    let mut kept = Vec::new();
+    for image in old.images() {
+        for (target, code) in edits.added.get(&image.id).into_iter().flatten() {
+            let mut label = image.label.clone();
+            label.triple = target.triple.text().into();
+            label.arch = target.arch.to_string();
+            kept.push(FoundImage { label, data: Data::Shared(code.clone()), ..image.clone() });
+        }
+        if !edits.dropped.contains(&image.id) {
+            kept.push(image);
+        }
+    }
+
     let found = new.images();
     if found.len() != kept.len() {
         return Err(difference(format!("it has {} images, not {}", found.len(), kept.len())));

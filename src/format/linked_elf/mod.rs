@@ -15,6 +15,7 @@
 //! | `pointers.rs` | Find and change the pointers in the file's data |
 //! | `shrink.rs` | Choose the holes, and split sections and segments around them |
 //! | `growth.rs` | Make room for the added program headers |
+//! | `relocate.rs` | Move a section that has grown to the end |
 //! | `patches.rs` | Describe the new file as changes to the old one |
 //! | `strip.rs` | Remove the debug information of a code object |
 
@@ -22,6 +23,7 @@ mod growth;
 mod headers;
 mod patches;
 mod pointers;
+mod relocate;
 mod shrink;
 mod strip;
 

@@ -38,7 +38,7 @@ struct Hole {
 }
 
 /// A section that was split off another, and has what lay at `from` and beyond in that one.
-struct SplitOff {
+pub struct SplitOff {
     section: usize,
     from: u64,
     new_section: usize,
@@ -131,7 +131,7 @@ impl<'a> LinkedElf<'a> {
 
     /// The loader needs each segment's offset and address to be equal modulo its alignment, so
     /// only multiples of that can leave the file.
-    fn granule(&self) -> u64 {
+    pub(super) fn granule(&self) -> u64 {
         let loads = self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
         loads.map(|segment| segment.alignment).fold(PAGE_SIZE, u64::max)
     }
@@ -191,7 +191,12 @@ impl<'a> LinkedElf<'a> {
         split_off
     }
 
-    fn move_symbols(&mut self, repacked: &[Repacked], growth: &Growth, split_off: &[SplitOff]) {
+    pub(super) fn move_symbols(
+        &mut self,
+        repacked: &[Repacked],
+        growth: &Growth,
+        split_off: &[SplitOff],
+    ) {
         for table in &self.sections {
             if table.kind != elf::SHT_SYMTAB && table.kind != elf::SHT_DYNSYM {
                 continue;
@@ -265,7 +270,7 @@ impl<'a> LinkedElf<'a> {
     }
 
     /// `front` is the region that starts with the program headers.
-    fn write_headers(&mut self, mut front: Vec<u8>, cuts: &[Range<u64>]) {
+    pub(super) fn write_headers(&mut self, mut front: Vec<u8>, cuts: &[Range<u64>]) {
         let new_offset = |offset: u64| {
             let removed = cuts.iter().map(|cut| offset.clamp(cut.start, cut.end) - cut.start);
             offset - removed.sum::<u64>()
