@@ -3,8 +3,8 @@
 //! Clang's choice depends on the target, the sysroot, the GCC installation and configuration files.
 //! Rather than copy those rules, we run the same command again with `-###`.
 
-use super::interception;
 use super::search::{MissingTool, ToolSearch, is_executable, is_offlink};
+use super::{Llvm, interception};
 use crate::format::response;
 use crate::sys::command::Command;
 use crate::sys::environment::Environment;
@@ -20,6 +20,11 @@ const DRIVERS: [&str; 4] = ["clang", "clang++", "flang", "flang-new"];
 
 /// What a listing prints between a command that is too long and its arguments (`Command::Print`).
 const RESPONSE_FILE_HEADING: &[u8] = b" Arguments passed via response file:";
+
+/// Even with `-###`, clang removes the files that these options name, and by now the real run has
+/// written them. The last value counts, and no file can have this one.
+const NO_OUTPUTS: [&str; 4] =
+    ["-MJ", "/dev/null/none", "--serialize-diagnostics", "/dev/null/none"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ListingView {
@@ -54,13 +59,14 @@ pub fn tool_of_clang(environment: &Environment, name: &str) -> Result<PathBuf, M
         search.add_directory(directory, &names);
     }
 
-    if search.found().next().is_none()
-        && let Some(path) = choice_of_clang(environment, name)
-    {
-        return Ok(path);
+    if let Some(path) = search.found().next() {
+        return Ok(path.clone());
     }
-    search.add_variable(environment, "PATH", &names);
-    search.first("It is a part of LLVM, and belongs beside clang".into())
+    match choice_of_clang(environment, name) {
+        Some(path) => Ok(path),
+        // A script has run the answer to `clang -print-prog-name=`.
+        None => Llvm::new(environment, None, None, None).tool(name),
+    }
 }
 
 /// Our parent's command, changed so that it only lists what it would run.
@@ -79,12 +85,19 @@ fn listing_command(environment: &Environment, view: ListingView) -> Option<proce
     // Clang takes its mode and its target from the name that it is run by.
     command.arg0(run_by);
     command.arg("-###");
-    if view == ListingView::AsItRuns {
-        command.args(args);
-    } else {
-        command.args(without_shim(args));
+
+    let mut args: Vec<&OsStr> = args.iter().map(OsString::as_os_str).collect();
+    if view == ListingView::WithoutOfflink {
+        args = without_shim(&args);
         interception::leave(&mut command, environment);
     }
+
+    let option_count = args.iter().position(|&arg| arg == "--").unwrap_or(args.len());
+    command.args(&args[..option_count]);
+    if !file_name(name).contains("flang") {
+        command.args(NO_OUTPUTS);
+    }
+    command.args(&args[option_count..]);
     Some(command)
 }
 
@@ -106,9 +119,9 @@ pub fn is_response_pipe(arg: &OsStr) -> bool {
 }
 
 /// `args` without each `-B` that names a directory of links to offlink.
-fn without_shim(args: &[OsString]) -> Vec<&OsStr> {
+fn without_shim<'a>(args: &[&'a OsStr]) -> Vec<&'a OsStr> {
     let mut kept = Vec::new();
-    for arg in args {
+    for &arg in args {
         if let Some(prefix) = arg.as_bytes().strip_prefix(b"-B")
             && !prefix.is_empty()
             && interception::leads_to_offlink(path_from(prefix))
@@ -119,7 +132,7 @@ fn without_shim(args: &[OsString]) -> Vec<&OsStr> {
             kept.pop();
             continue;
         }
-        kept.push(arg.as_os_str());
+        kept.push(arg);
     }
     kept
 }

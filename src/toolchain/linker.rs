@@ -113,7 +113,7 @@ impl Linker {
         if (!is_native || interception::is_in_compiler_path(environment))
             && let Some(path) = choice_of_clang(environment, name)
         {
-            return Ok(Self::at(path));
+            return Ok(Self::started_as(environment, path));
         }
         Self::search(environment, name, host)
     }
