@@ -100,6 +100,8 @@ impl<'a> Node<'a> {
         };
 
         let chooser = match self.kind {
+            // An older cubin may be all that one of the registrations has, as in a device link.
+            NodeKind::FatBinaries if self.is_joined => Chooser::DeviceLink,
             NodeKind::Archive
             | NodeKind::FatBinaries
             | NodeKind::DpcppImages

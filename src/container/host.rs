@@ -127,6 +127,9 @@ pub(super) fn parse_sections<'a>(object: &object::File, file: &Data<'a>) -> Resu
             SectionRole::FatBinaries if name == nvidia::RELOCATABLE_SECTION.as_bytes() => {
                 fat_binary::parse_fat_binaries(data)?.unlinked()
             }
+            SectionRole::FatBinaries if name == offload::RELOCATABLE_SECTION.as_bytes() => {
+                Node { is_joined: true, ..fat_binary::parse_fat_binaries(data)? }
+            }
             SectionRole::Registration | SectionRole::FatBinaries => {
                 fat_binary::parse_fat_binaries(data)?
             }

@@ -17,6 +17,8 @@ pub struct Node<'a> {
     pub(super) data: Data<'a>,
     /// In the order in which they are stored.
     pub(super) children: Vec<Node<'a>>,
+    /// This section may hold the images of several registrations, with nothing between them.
+    pub(super) is_joined: bool,
 }
 
 pub(super) enum NodeKind<'a> {
@@ -107,7 +109,7 @@ pub struct PackedImage<'a> {
 
 impl<'a> Node<'a> {
     pub(super) fn new(kind: NodeKind<'a>, data: Data<'a>, children: Vec<Self>) -> Self {
-        Self { kind, position: Position::InOrder, data, children }
+        Self { kind, position: Position::InOrder, data, children, is_joined: false }
     }
 
     pub(super) fn image(label: ImageLabel, data: Data<'a>) -> Self {

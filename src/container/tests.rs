@@ -9,7 +9,7 @@ use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use crate::sys::spool::Spool;
 use crate::sys::workers::Workers;
-use crate::target::Target;
+use crate::target::{Arch, Target};
 use object::{Architecture, BinaryFormat, Endianness, SectionFlags, SectionKind, elf, write};
 
 /// Each image is this text, so that its bytes show which one it is.
@@ -127,6 +127,18 @@ fn each_fat_binary_and_each_registration_is_a_group() {
     }
     let expected = ["gfx1100 gfx90a", "gfx90a gfx942", "gfx90a gfx803", "sm_86 sm_80", "sm_80"];
     assert_eq!(groups, expected);
+}
+
+#[test]
+fn an_older_cubin_is_needed_where_it_may_belong_to_another_registration() {
+    let needed = |section| {
+        let binaries = offload_binaries(&["sm_86", "sm_80"]);
+        let file = object(section, offload::SECTION_TYPE, elf::SHF_ALLOC, &binaries);
+        parse(Data::Borrowed(&file)).unwrap().groups()[0].choose(&Arch::new("sm_86")).images.len()
+    };
+
+    assert_eq!(needed(offload::SECTION), 1);
+    assert_eq!(needed(offload::RELOCATABLE_SECTION), 2);
 }
 
 #[test]
