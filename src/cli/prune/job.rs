@@ -9,7 +9,6 @@ use crate::rewrite::prune::{Decision, Keep, Pruner};
 use crate::sys::blob::Blob;
 use crate::sys::output::Output;
 use crate::sys::report::list_all;
-use crate::sys::rope::Rope;
 use crate::sys::transaction::Transaction;
 use crate::sys::workers::Workers;
 use crate::target::Target;
@@ -160,32 +159,32 @@ impl<'a> Job<'a> {
         pruner: &Pruner,
     ) -> Result<(FileOutcome, Option<Blob>)> {
         let mut outcome = self.outcome(file, decision, pruner);
-        let staged =
-            container::rebuild(&file.tree, &decision.edits, self.workers).and_then(|rebuilt| {
-                let Some(rebuilt) = rebuilt else { return Ok(None) };
-                outcome.set_result(&rebuilt);
-                self.verified(file, &decision.edits, &rebuilt.contents).map(Some)
-            });
-
-        match staged {
+        match self.verified(file, &decision.edits, &mut outcome) {
             Ok(contents) => Ok((outcome, contents)),
-            Err(ContainerError::Unsupported(why)) => Ok((
-                FileOutcome { images: outcome.images, ..FileOutcome::refused(file.input, why) },
-                None,
-            )),
+            Err(ContainerError::Unsupported(why)) => {
+                let mut refused = FileOutcome::refused(file.input, why);
+                refused.images = outcome.images;
+                Ok((refused, None))
+            }
             Err(error) => Err(error).with_context(|| file.input.name(None)),
         }
     }
 
+    /// The new contents of `file`, in the spool; `None` if it does not change.
     fn verified(
         &self,
         file: &DeviceFile,
         edits: &Edits,
-        contents: &Rope,
-    ) -> container::Result<Blob> {
-        let result = self.workers.spool.store(contents)?;
+        outcome: &mut FileOutcome,
+    ) -> container::Result<Option<Blob>> {
+        let Some(rebuilt) = container::rebuild(&file.tree, edits, self.workers)? else {
+            return Ok(None);
+        };
+        outcome.set_result(&rebuilt);
+
+        let result = self.workers.spool.store(&rebuilt.contents)?;
         container::verify(&file.tree, edits, result.clone(), self.workers)?;
-        Ok(result)
+        Ok(Some(result))
     }
 
     fn outcome(
@@ -207,10 +206,13 @@ impl<'a> Job<'a> {
         }
 
         for (gpu, service) in pruner.keep.iter().zip(&decision.service) {
-            let mut kernels = service.gaps.iter().map(|image| self.kernel_names(image));
-            if let Some(kernels) = kernels.find(|kernels| !kernels.is_empty()) {
-                let fat_binaries = service.gaps.len();
-                outcome.gaps.push(Gap { gpu: gpu.to_string(), fat_binaries, kernels });
+            if let Some(first) = service.gaps.first() {
+                outcome.gaps.push(Gap {
+                    gpu: gpu.to_string(),
+                    fat_binaries: service.gaps.len(),
+                    member: first.member.clone(),
+                    kernels: self.kernel_names(first),
+                });
             }
         }
         outcome
@@ -218,10 +220,9 @@ impl<'a> Job<'a> {
 
     /// These only illustrate a warning, so damage to an image that is dropped is no error.
     fn kernel_names(&self, image: &FoundImage) -> Vec<String> {
-        match Image(image.clone()).loaded(&self.workers.spool).and_then(|image| image.kernels()) {
-            Ok(kernels) => kernels.into_iter().map(|kernel| kernel.name).collect(),
-            Err(_) => vec!["its kernels".into()],
-        }
+        let kernels =
+            Image(image.clone()).loaded(&self.workers.spool).and_then(|image| image.kernels());
+        kernels.unwrap_or_default().into_iter().map(|kernel| kernel.name).collect()
     }
 }
 

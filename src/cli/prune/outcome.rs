@@ -49,7 +49,8 @@ pub struct FileOutcome {
 pub struct Gap {
     pub gpu: String,
     pub fat_binaries: usize,
-    /// Those of the first that has any.
+    /// This and `kernels` are those of the first.
+    pub member: Option<String>,
     pub kernels: Vec<String>,
 }
 
@@ -116,11 +117,8 @@ impl FileOutcome {
 
     fn warn(&self) {
         let file = &self.file;
-        for Gap { gpu, fat_binaries, kernels } in &self.gaps {
-            let kernels = report::list(kernels.iter().map(|name| demangle(name.as_bytes())), 1);
-            report::warning(format!(
-                "{file} has no code for {gpu} in {fat_binaries} of its fat binaries, such as that with {kernels}"
-            ));
+        for gap in &self.gaps {
+            report::warning(format!("{file} {}", gap.describe()));
         }
 
         if self.embedded_size > 0 {
@@ -135,5 +133,23 @@ impl FileOutcome {
                 "{file} has no room for another program header, so {stranded} stay in it as zeros"
             ));
         }
+    }
+}
+
+impl Gap {
+    fn describe(&self) -> String {
+        let Self { gpu, fat_binaries, member, kernels } = self;
+        let mut text = format!("has no code for {gpu} in {fat_binaries} of its fat binaries");
+        if member.is_some() || !kernels.is_empty() {
+            text += ", such as that";
+        }
+        if let Some(member) = member {
+            text += &format!(" of {member}");
+        }
+        if !kernels.is_empty() {
+            let names = kernels.iter().map(|name| demangle(name.as_bytes()));
+            text += &format!(" with {}", report::list(names, 1));
+        }
+        text
     }
 }
