@@ -2,7 +2,7 @@
 
 use super::node::{ImageLabel, NO_LANGUAGE, Node, NodeKind, Position};
 use super::thin::ThinMember;
-use super::{ContainerError, Data, Result, embedded, fat_binary, host};
+use super::{ContainerError, Data, MAX_ARCHIVE_NESTING, Result, embedded, fat_binary, host};
 use crate::format::archive::{self, Place};
 use crate::format::bitcode::Bitcode;
 use crate::format::host::hints_at_fat_binary;
@@ -12,8 +12,6 @@ use crate::target::{Family, Triple};
 use object::elf::{EM_AMDGPU, EM_CUDA};
 use object::{Object, ObjectKind, ObjectSection};
 
-pub const MAX_ARCHIVE_NESTING: usize = 16;
-pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
 /// This many bytes at its start tell a file's format.
 pub const RECOGNITION_SIZE: usize = 4096;
 

@@ -39,10 +39,7 @@ pub mod thin;
 mod unlinked;
 
 pub use data::Data;
-pub use file::{
-    MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_NESTING, RECOGNITION_SIZE, is_known_format, parse,
-    parse_thin_archive,
-};
+pub use file::{RECOGNITION_SIZE, is_known_format, parse, parse_thin_archive};
 pub use group::ImageGroup;
 pub use host::fat_binaries_size;
 pub use node::{FoundImage, ImageId, ImageLabel, Node, PackedImage};
@@ -51,6 +48,9 @@ pub use unlinked::{HostObject, Packaging, UnlinkedImage, UnlinkedModule};
 
 use crate::format;
 use bstr::ByteSlice;
+
+pub const MAX_ARCHIVE_NESTING: usize = 16;
+pub const MAX_ARCHIVE_MEMBERS: usize = 4_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ContainerError {

@@ -9,34 +9,18 @@
 //! Compilers refer to such a fat binary in no other way, so it can move. One without a wrapper may
 //! have its address in an instruction, as for `cuModuleLoadData`. It shrinks where it is.
 
+use super::loaded::{LoadedSection, is_in_wrapper, section_index, stray_pointer};
 use super::packing::{self, DOES_NOT_FIT, Packed};
 use super::{Rebuilder, fat_binary, openmp, refusal};
-use crate::container::node::{Node, NodeKind, Position};
-use crate::container::{ContainerError, Result};
-use crate::format::linked_elf::{LinkedElf, Pointer, Repacked};
+use crate::container::Result;
+use crate::container::node::{Node, NodeKind};
+use crate::format::linked_elf::{LinkedElf, Repacked};
 use crate::format::moves::moved;
 use crate::sys::blob::Blob;
 use crate::sys::rope::Rope;
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 pub(super) const IS_DPCPP: &str = "the descriptors of Intel's DPC++ point at each image";
-
-/// HIP's and CUDA's.
-const WRAPPER_MAGICS: [u32; 2] = [0x4849_5046, 0x4662_43b1];
-const POINTER_IN_WRAPPER: u64 = 8;
-
-/// A section of fat binaries, as the loader sees it.
-pub(super) struct LoadedSection<'n, 'a> {
-    pub node: &'n Node<'a>,
-    pub addresses: Range<u64>,
-    /// How much of its start the program headers would like to grow into.
-    pub room: u64,
-    /// All that point into it, or just past its end.
-    pub pointers: Vec<Pointer>,
-    /// The indices of all the file's sections with device code, which hold no pointers.
-    pub device_sections: Vec<usize>,
-}
 
 impl Rebuilder<'_> {
     pub(super) fn linked_file(&self, linked: &Node) -> Result<Option<Rope>> {
@@ -91,28 +75,6 @@ impl Rebuilder<'_> {
         self.add_stranded(shrunk.stranded);
         Ok(Some(fat_binary::join(shrunk.pieces, &file, &all_parts)))
     }
-}
-
-impl<'n, 'a> LoadedSection<'n, 'a> {
-    /// `None` if `node`, a section of `file`, is not loaded.
-    pub fn new(node: &'n Node<'a>, file: &Node, elf: &LinkedElf) -> Option<Self> {
-        let index = section_index(node)?;
-        let addresses = elf.addresses_of(index)?;
-        let device_sections: Vec<_> = file.children.iter().filter_map(section_index).collect();
-
-        let is_inside = |target| (addresses.start..=addresses.end).contains(&target);
-        let pointers = elf.pointers(&is_inside, &device_sections);
-        Some(Self { node, addresses, room: elf.room_wanted_from(index), pointers, device_sections })
-    }
-
-    pub fn offset_of(&self, pointer: &Pointer) -> u64 {
-        pointer.target - self.addresses.start
-    }
-}
-
-pub(super) fn stray_pointer(pointer: &Pointer) -> ContainerError {
-    let Pointer { address, target, .. } = pointer;
-    refusal(format_args!("the pointer at {address:#x} leads to {target:#x}, within a fat binary"))
 }
 
 fn pack_wrapped(section: &LoadedSection, parts: Vec<Rope>, elf: &mut LinkedElf) -> Result<Packed> {
@@ -170,16 +132,4 @@ fn relocated(
     }
     let pieces = elf.relocate(Repacked { index, moves: packed.moves }).map_err(refusal)?;
     Ok(fat_binary::join(pieces, file, &[packed.parts]))
-}
-
-pub(super) fn is_in_wrapper(pointer: &Pointer, elf: &LinkedElf) -> bool {
-    let magic = elf.read_u32(pointer.address.wrapping_sub(POINTER_IN_WRAPPER));
-    magic.is_some_and(|magic| WRAPPER_MAGICS.contains(&magic))
-}
-
-fn section_index(section: &Node) -> Option<usize> {
-    match section.position {
-        Position::Section { index } => Some(index),
-        _ => None,
-    }
 }

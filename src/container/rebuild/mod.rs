@@ -8,11 +8,12 @@
 //! | `mod.rs` | Archives, objects and bare files |
 //! | `fat_binary.rs` | One fat binary, and its images |
 //! | `packing.rs` | A section of fat binaries |
-//! | `linked.rs`, `openmp.rs` | A program or a library, and its pointers to fat binaries |
+//! | `linked.rs`, `loaded.rs`, `openmp.rs` | A program or a library, and its pointers to fat binaries |
 //! | `verify.rs` | Nothing: it compares the result with the original |
 
 mod fat_binary;
 mod linked;
+mod loaded;
 mod openmp;
 mod packing;
 mod verify;

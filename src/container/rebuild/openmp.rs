@@ -7,7 +7,7 @@
 //!
 //! All slots have the same entries. So the kept images take the first slots, and `count` goes down.
 
-use super::linked::{LoadedSection, stray_pointer};
+use super::loaded::{LoadedSection, stray_pointer};
 use super::packing::Packed;
 use super::{Rebuilder, offset_in, refusal};
 use crate::container::Result;

@@ -1,7 +1,7 @@
 //! Reads a rebuilt file as any other, and compares it with the file that it was made from.
 
 use super::fat_binary::without_debug_info;
-use super::linked::{LoadedSection, is_in_wrapper};
+use super::loaded::{LoadedSection, is_in_wrapper};
 use super::{Edits, offset_in, openmp, refusal};
 use crate::container::data::CompressedBundle;
 use crate::container::node::{FoundImage, Node, NodeKind};
