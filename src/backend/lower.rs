@@ -85,6 +85,10 @@ impl<'a> Lowering<'a> {
         let bitcode = if input.format() == Magic::Spirv {
             let module = self.link.add_input(plan, index, "spv");
             self.translate(plan, module, &name)?
+        } else if self.link.flags.thin_lto {
+            // A kernel reaches a function's LDS only if ThinLTO can import that function.
+            let for_full_lto = self.link.add_input(plan, index, "bc");
+            plan.add_builtin(Builtin::ClearLtoFlags, for_full_lto, format!("{name}.unmarked.bc"))
         } else {
             self.link.add_input(plan, index, "bc")
         };
