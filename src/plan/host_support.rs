@@ -2,14 +2,15 @@
 //! perhaps its linker.
 
 use super::host_archives::{ArchiveChoice, Replacement};
+use super::host_program::HostProgram;
 use super::library_search;
 use super::reads::file_arg;
-use crate::args::{CommandLine, InputArg};
+use crate::args::InputArg;
 use crate::backend::cpu::{HostSupport, StartFiles};
 use crate::backend::{DeviceLink, LinkerArgs};
 use crate::format::Magic;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads};
-use crate::inputs::{InputStep, Inputs, Library, Object, ObjectId};
+use crate::inputs::{InputStep, Object, ObjectId};
 use crate::sys::scheduler::Scheduler;
 use crate::sys::{file_name, joined};
 use crate::target::Triple;
@@ -28,15 +29,6 @@ const BYTES_PER_OBJECT: usize = 32 << 10;
 
 /// Clang names this with `-u`, to link the code that writes a file's profile counters at exit.
 const PROFILE_RUNTIME_HOOK: &str = "__llvm_profile_runtime";
-
-/// The program that the images become part of.
-pub struct HostProgram<'a> {
-    pub triple: &'a Triple,
-    pub line: &'a CommandLine,
-    pub inputs: &'a Inputs,
-    /// `None` if only a fat binary is made.
-    pub linker: Option<&'a Linker>,
-}
 
 /// What is known of an image that leaves symbols for the program to define.
 pub struct Borrowing {
@@ -81,22 +73,6 @@ impl HostProgram<'_> {
             warnings: archives.warnings,
         };
         Ok((support, borrowing))
-    }
-
-    /// The objects of `library` that have no device code. A fat member's host half defines the
-    /// same names as its device half, and launches kernels.
-    pub(super) fn plain_members(&self, library: &Library) -> Vec<ObjectId> {
-        let mut ids = Vec::new();
-        for (id, object) in library.objects.clone().zip(self.members(library)) {
-            if object.device.is_none() && matches!(object.magic, Magic::Elf | Magic::Bitcode) {
-                ids.push(id);
-            }
-        }
-        ids
-    }
-
-    fn members(&self, library: &Library) -> &[Object] {
-        &self.inputs.objects[library.objects.clone()]
     }
 
     fn has_bitcode_library(&self) -> bool {

@@ -4,6 +4,7 @@
 mod cuda;
 mod hip_driver;
 mod host_archives;
+mod host_program;
 mod host_support;
 mod image_contents;
 mod libraries;
@@ -12,7 +13,8 @@ mod pieces;
 mod reads;
 
 pub use hip_driver::{HipDriverLink, for_hip_driver};
-pub use host_support::{Borrowing, HostProgram};
+pub use host_program::HostProgram;
+pub use host_support::Borrowing;
 pub use pieces::{Divider, FailedSplit};
 
 use crate::args::Options;

@@ -1,8 +1,8 @@
 //! LLVM's tools. Which LLVM matters: an older one cannot read a newer one's bitcode.
 
+use super::Clang;
 use super::caller::OLDEST_SERVED;
 use super::search::{IfMissing, MissingTool, ToolSearch, real_directory};
-use super::{Clang, Translator};
 use crate::sys::environment::Environment;
 use crate::target::Triple;
 use std::path::{Path, PathBuf};
@@ -39,21 +39,6 @@ impl<'a> Llvm<'a> {
         let caller_version = caller.as_ref().and_then(|clang| clang.major);
         let producer = producer.or(caller_version);
         Self { environment, chosen, caller, producer, if_missing: IfMissing::Fail }
-    }
-
-    /// The LLVM for code that shows no producer: ROCm's if that has a translator, or else the best.
-    pub fn for_spirv(environment: &'a Environment, chosen: Option<PathBuf>) -> Self {
-        let any = Self::new(environment, chosen.clone(), None, None);
-        let mut directories = any.installations();
-        if chosen.is_none()
-            && let Some(translator) = Translator::amds(&any)
-        {
-            directories.splice(0..0, real_directory(&translator.path));
-        }
-
-        let mut served = directories.iter().map(|directory| Clang::in_directory(directory));
-        let best = served.find(|llvm| llvm.major >= Some(OLDEST_SERVED));
-        Self::new(environment, chosen, best, None)
     }
 
     pub fn if_missing(&self, if_missing: IfMissing) -> Self {

@@ -1,7 +1,9 @@
 //! What lowering SPIR-V needs besides LLVM: a translator, and AMD's device libraries.
 
-use super::search::{MissingTool, ToolSearch};
+use super::caller::OLDEST_SERVED;
+use super::search::{MissingTool, ToolSearch, real_directory};
 use super::{Clang, Llvm};
+use crate::sys::environment::Environment;
 use crate::target::Arch;
 use std::path::{Path, PathBuf};
 
@@ -57,6 +59,23 @@ impl Translator {
         let advice = "It is usually in the package llvm-spirv-19 or a later one, \
                       which must be no newer than clang";
         Ok(Self { path: llvm.older_companion("llvm-spirv", advice)?, is_amds: false })
+    }
+}
+
+impl<'a> Llvm<'a> {
+    /// The LLVM for code that shows no producer: ROCm's if that has a translator, or else the best.
+    pub fn for_spirv(environment: &'a Environment, chosen: Option<PathBuf>) -> Self {
+        let any = Self::new(environment, chosen.clone(), None, None);
+        let mut directories = any.installations();
+        if chosen.is_none()
+            && let Some(translator) = Translator::amds(&any)
+        {
+            directories.splice(0..0, real_directory(&translator.path));
+        }
+
+        let mut served = directories.iter().map(|directory| Clang::in_directory(directory));
+        let best = served.find(|llvm| llvm.major >= Some(OLDEST_SERVED));
+        Self::new(environment, chosen, best, None)
     }
 }
 

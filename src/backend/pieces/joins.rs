@@ -1,11 +1,10 @@
 //! The rules by which units must be one piece.
 
 use super::program::{Place, Program, Sharing, SymbolId};
+use super::reason::{Join, Rule};
 use super::units::Units;
 use crate::format::bitcode::{GlobalKind, Reference};
-use crate::format::symbols::demangle;
 use foldhash::{HashMap, HashSet};
-use std::fmt;
 
 /// LLVM inlines a large function where it has one caller. In a piece it may have, when in the whole
 /// program it has not, and the kernel then needs more registers.
@@ -14,29 +13,6 @@ const MAX_COPIED_FOR_INLINING: u64 = 1500;
 const MAX_COPIED: u64 = 10_000;
 /// The functions of OpenMP's runtime start with this.
 const OPENMP_RUNTIME_PREFIX: &[u8] = b"__kmpc_";
-
-/// Why some units are one piece.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Join {
-    rule: Rule,
-    symbol: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Rule {
-    /// A copy would be another variable.
-    StaticVariable,
-    /// A copy would have another address.
-    StaticConstant,
-    UsedFunction,
-    LargeFunction,
-    /// On an AMD GPU, a caller gets enough registers only for the functions of its own piece.
-    IndirectCall,
-    /// Copies of a function would have different addresses.
-    FunctionAddress,
-    /// The code generator makes one kernel that calls all constructors of its module.
-    Constructors,
-}
 
 pub fn apply_rules(units: &mut Units, program: &Program) {
     let mut units_by_symbol = vec![Vec::new(); program.symbols.len()];
@@ -152,27 +128,4 @@ fn reaches_more_than(
         }
     }
     false
-}
-
-impl Join {
-    fn new(rule: Rule, id: SymbolId, program: &Program) -> Self {
-        Self { rule, symbol: demangle(program.name(id)) }
-    }
-}
-
-impl fmt::Display for Join {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let symbol = &self.symbol;
-        match self.rule {
-            Rule::StaticVariable => write!(f, "they share the static variable {symbol}"),
-            Rule::StaticConstant => {
-                write!(f, "they share the address of the static constant {symbol}")
-            }
-            Rule::UsedFunction => write!(f, "they share {symbol}, which is marked as used"),
-            Rule::LargeFunction => write!(f, "they share the large function {symbol}"),
-            Rule::Constructors => write!(f, "a variable has a constructor or a destructor"),
-            Rule::IndirectCall => write!(f, "{symbol} makes an indirect call"),
-            Rule::FunctionAddress => write!(f, "{symbol} has the address of a function"),
-        }
-    }
 }

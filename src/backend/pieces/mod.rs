@@ -19,12 +19,13 @@ mod cost;
 mod joins;
 mod obstacles;
 mod program;
+mod reason;
 mod slices;
 mod units;
 
 pub use cost::{TOO_SMALL, is_too_small};
-pub use joins::Join;
 pub use obstacles::obstacle;
+pub use reason::Join;
 
 use super::DeviceLink;
 use crate::format::bitcode::{Outline, References, Slice};

@@ -1,7 +1,7 @@
 //! Units are pieces in the making: some files' roots, and all that those reach.
 
-use super::joins::Join;
 use super::program::{Program, Sharing, SymbolId};
+use super::reason::Join;
 use foldhash::HashSet;
 
 #[derive(Default)]
