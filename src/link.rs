@@ -54,6 +54,9 @@ pub fn link(
     if !options.emit_fatbin_only && !options.sycl_device_link {
         host = Some(HostLink::new(invocation, environment)?);
     }
+
+    // Some links are the host linker's alone. So is one that upstream's wrapper has handed on to
+    // us, which shows by its registration object. `offlink run` reports such a bypass at its end.
     if let Some(host) = &host
         && (line.is_query || host.only_merges() || host.names_a_registration())
     {
