@@ -169,6 +169,10 @@ if os.geteuid() == 0:
     config.available_features.add("root")
 if os.environ.get("OFFLINK_SLOW_TESTS"):
     config.available_features.add("slow")
+    if (tools / "glibc-2.28/.complete").exists():
+        config.available_features.add("maturin")
+    elif os.environ.get("CI"):
+        lit_config.fatal("maturin or glibc 2.28 is missing, so the test of the wheel would skip")
 
 # A test whose commands have one of these words needs that tool, and does not have to say so.
 programs = """
