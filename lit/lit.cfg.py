@@ -198,6 +198,7 @@ needs |= {
     "%openmp_cpu_flags": llvm / "lib/libomptarget.so",
     "%openmp_libs": llvm / "lib/libomptarget.so",
     "%upstream": llvm / "bin/clang-linker-wrapper",
+    "%wheel": Path("/usr/lib/python3/dist-packages/wheel"),
     "%with_mock_cargo": build / "libofflink.a",
     "PREBUILT=%build": build / "libofflink.a",
     "Debian": "dh",
