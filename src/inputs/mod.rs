@@ -140,6 +140,8 @@ impl Inputs {
 
     /// Leaves the objects only that device code which is for this link to deal with.
     fn keep_unlinked(&mut self, line: &CommandLine, scheduler: &Scheduler) {
+        // Looking for finished code reads all symbols, which a mere -lcudadevrt is not worth.
+        idle_modules::forget(self, line.relocatable);
         finished::set_aside(self, scheduler);
         idle_modules::forget(self, line.relocatable);
     }

@@ -3,13 +3,19 @@
 use super::{Group, LiveObjects, Selection};
 use crate::inputs::{Convention, Inputs, ObjectId};
 use crate::sys::report::list_all;
-use crate::target::OffloadKind;
+use crate::target::{Family, OffloadKind};
 use anyhow::{Result, bail};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Fails if a module that has to be linked has a fatbinary that cannot be read.
+/// Fails if a module that may have to be linked has a fatbinary that cannot be read. Any link for
+/// NVIDIA's GPUs may need an archive's member.
 pub fn check_damage(inputs: &Inputs, live_objects: &LiveObjects) -> Result<()> {
-    for object in live_objects.keys().map(|&id| &inputs.objects[id]) {
+    let mut live_images = live_objects.keys().flat_map(|&id| inputs.objects[id].images());
+    if !live_images.any(|image| image.target.triple.family() == Some(Family::Nvptx)) {
+        return Ok(());
+    }
+
+    for object in &inputs.objects {
         for entry in object.images().iter().filter_map(|image| image.nvcc.as_ref()) {
             if let Some(damage) = &entry.damage {
                 bail!("{object}: {damage}");
