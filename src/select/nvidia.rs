@@ -232,3 +232,43 @@ fn definitions<'a>(group: &Group<'a>) -> HashSet<&'a [u8]> {
     let symbols = group.images.iter().flat_map(|selected| symbols_of(selected.image));
     symbols.filter(|symbol| symbol.binding.defines()).map(|symbol| symbol.name).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::{bitcode, nvidia};
+    use crate::inputs::Convention;
+
+    /// Those of `gpus` that one of clang's images can be linked for.
+    fn served(arch: &str, contents: &[u8], gpus: &str) -> String {
+        let image = DeviceImage {
+            target: Target::new(nvidia::TRIPLE, arch),
+            kind: Some(OffloadKind::Cuda),
+            bytes: contents.to_vec().into(),
+            version: 1,
+            convention: Convention::Entries,
+            self_registered: Vec::new(),
+            nvcc: None,
+        };
+        let mut gpus: Vec<_> = gpus.split(' ').collect();
+        gpus.retain(|gpu| can_join(&image, &Target::new(nvidia::TRIPLE, gpu)));
+        gpus.join(" ")
+    }
+
+    #[test]
+    fn only_bitcode_from_volta_on_serves_later_major_versions() {
+        let gpus = "sm_60 sm_61 sm_75 sm_80 sm_87 sm_89 sm_90a";
+
+        assert_eq!(served("sm_80", b"cubin", gpus), "sm_80 sm_89");
+        assert_eq!(served("sm_80", bitcode::MAGIC, gpus), "sm_80 sm_87 sm_89 sm_90a");
+        assert_eq!(served("sm_60", bitcode::MAGIC, gpus), "sm_60 sm_61");
+    }
+
+    #[test]
+    fn code_for_one_gpu_never_joins_an_image_for_a_family() {
+        let gpus = "sm_100 sm_100f sm_100a sm_103 sm_120";
+
+        assert_eq!(served("sm_100a", b"cubin", gpus), "sm_100 sm_100a");
+        assert_eq!(served("sm_100f", bitcode::MAGIC, gpus), "sm_100 sm_100f sm_100a sm_103");
+    }
+}
