@@ -96,7 +96,7 @@ impl Explanation {
         }
 
         let mut fat_binaries = Vec::new();
-        if let Some(goal) = plan.cuda_fatbinary {
+        for goal in plan.cuda_fatbinary.into_iter().chain(plan.cuda_ptx_parts) {
             let work = ExplainedWork::new(goal, executor, execution);
             fat_binaries.push(ExplainedFatBinary { kind: OffloadKind::Cuda.name(), work });
         }

@@ -11,10 +11,11 @@ mod transcript;
 use crate::args::{ExplainFormat, Invocation, Options};
 use crate::exec::{self, Execution, Executor};
 use crate::explain::Explanation;
+use crate::graph::GoalId;
 use crate::graph::Plan;
 use crate::host::{HostLink, TableCheck};
 use crate::inputs::{Convention, Inputs};
-use crate::package::{self, FormatVersions, LinkedImage, Package};
+use crate::package::{self, CudaFatbinaries, FormatVersions, LinkedImage, Package};
 use crate::plan::{self, DevicePlan, Divider, HostProgram};
 use crate::register;
 use crate::select::{self, LibrarySources, LiveObjects, Selection};
@@ -265,11 +266,14 @@ fn run_stages(
     let mut warnings = package::launch_warnings(&images, &selection.live_objects, inputs);
     warnings.extend(package::compression_warnings(&images, options));
     transcript.report(warnings)?;
-    let cuda_fatbinary = plan.cuda_fatbinary.and_then(|goal| execution.result(goal));
+    let result_of = |goal: Option<GoalId>| execution.result(goal?);
+    let cuda = CudaFatbinaries {
+        linked: result_of(plan.cuda_fatbinary).unwrap_or_default(),
+        ptx_parts: result_of(plan.cuda_ptx_parts).unwrap_or_default(),
+    };
     let versions = FormatVersions::of(&selection);
-    let mut packages = trace.stage("package", || {
-        package::package(&images, cuda_fatbinary, versions, options, runner.scratch)
-    })?;
+    let mut packages = trace
+        .stage("package", || package::package(&images, &cuda, versions, options, runner.scratch))?;
 
     if options.emit_fatbin_only {
         emit_fat_binary(&packages, line.output(), options, transcript)?;

@@ -1,7 +1,7 @@
 //! AMD GPUs: lld does LTO and makes the code object. The command is that of
 //! `amdgpu::Linker::ConstructJob` in clang 22's driver.
 
-use super::{DeviceInput, DeviceLink, PlannedImage, clang, lower};
+use super::{DeviceInput, DeviceLink, ForwardPtx, PlannedImage, clang, lower};
 use crate::format::Magic;
 use crate::format::bitcode::Bitcode;
 use crate::graph::{Arg, ArtifactId, Builtin, Plan, Reads, ToolRun};
@@ -69,7 +69,7 @@ pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<Planne
     } else {
         link_with_lld(plan, &link, args, llvm)?
     };
-    Ok(PlannedImage { image, ptx: None, warnings })
+    Ok(PlannedImage { image, ptx: ForwardPtx::None, warnings })
 }
 
 pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {

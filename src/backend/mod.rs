@@ -37,10 +37,19 @@ pub enum Backend {
 /// What a back end returns.
 pub struct PlannedImage {
     pub image: ArtifactId,
-    /// The same code as PTX, if the link wants that and makes all of its code itself.
-    pub ptx: Option<ArtifactId>,
+    pub ptx: ForwardPtx,
     /// What the user should know about the choices that the back end made.
     pub warnings: Vec<Diagnostic>,
+}
+
+/// The PTX that a link has made, for the driver to compile on a GPU that no cubin fits.
+#[derive(Clone)]
+pub enum ForwardPtx {
+    None,
+    /// One module with all of the image's code.
+    Whole(ArtifactId),
+    /// Modules that the driver has to link, with each other and with those of nvcc's objects.
+    Parts(Vec<ArtifactId>),
 }
 
 /// The directories that a back end has its linker search, before and after the user's own.
@@ -92,7 +101,7 @@ impl LibraryDirs {
 
 impl From<ArtifactId> for PlannedImage {
     fn from(image: ArtifactId) -> Self {
-        Self { image, ptx: None, warnings: Vec::new() }
+        Self { image, ptx: ForwardPtx::None, warnings: Vec::new() }
     }
 }
 

@@ -9,9 +9,9 @@ pub use verify::launch_warnings;
 
 use crate::args::Options;
 use crate::container::hip;
-use crate::format::Magic;
 use crate::format::intel::{self, JitOptions};
 use crate::format::offload::{self, ImageKind, OffloadHeader};
+use crate::format::{Magic, nvidia};
 use crate::plan::ImageGoal;
 use crate::select::Selection;
 use crate::sys::blob::Blob;
@@ -38,6 +38,8 @@ pub struct Package {
     pub contents: Rope,
     /// The images within, for runtimes that are told of each.
     pub parts: Vec<Part>,
+    /// The fat binaries of PTX that CUDA's driver links for a GPU that `contents` lack.
+    pub unlinked: Vec<Vec<u8>>,
     /// The symbols that the program must export, or the image for a CPU device cannot be loaded.
     pub borrowed_symbols: BTreeSet<Vec<u8>>,
 }
@@ -49,6 +51,13 @@ pub struct Part {
     pub triple: String,
     pub image_kind: u8,
     pub kernels: Vec<Vec<u8>>,
+}
+
+/// What the plan has made for CUDA. Each is empty if the plan has no such goal, and in a dry run.
+#[derive(Default)]
+pub struct CudaFatbinaries {
+    pub linked: Blob,
+    pub ptx_parts: Blob,
 }
 
 /// The versions of the formats, which must be those that the inputs' runtime reads.
@@ -67,7 +76,7 @@ impl FormatVersions {
 /// A package for each runtime that gets an image. CUDA's has been made by the plan.
 pub fn package(
     images: &[LinkedImage],
-    cuda_fatbinary: Option<Blob>,
+    cuda: &CudaFatbinaries,
     versions: FormatVersions,
     options: &Options,
     scratch: &Scratch,
@@ -88,7 +97,7 @@ pub fn package(
                     package.add_sycl(image, versions.llvm)?;
                 }
             }
-            OffloadKind::Cuda => package.contents.push(cuda_fatbinary.clone().unwrap_or_default()),
+            OffloadKind::Cuda => package.add_cuda(cuda)?,
             OffloadKind::Hip => package.contents = hip_bundle(images, options, scratch)?,
         }
         packages.push(package);
@@ -128,8 +137,21 @@ impl Package {
             kind,
             contents: Rope::default(),
             parts: Vec::new(),
+            unlinked: Vec::new(),
             borrowed_symbols: BTreeSet::new(),
         }
+    }
+
+    /// The driver takes one entry of each fat binary that it links, so each part gets its own.
+    fn add_cuda(&mut self, cuda: &CudaFatbinaries) -> Result<()> {
+        self.contents.push(cuda.linked.clone());
+        if !cuda.ptx_parts.is_empty() {
+            let parts =
+                nvidia::parse(&cuda.ptx_parts).context("cannot read what fatbinary wrote")?;
+            self.unlinked =
+                parts.entries.iter().map(|part| nvidia::with_one_entry(part.bytes)).collect();
+        }
+        Ok(())
     }
 
     fn add_openmp(&mut self, image: &LinkedImage, versions: FormatVersions, options: &Options) {
@@ -212,6 +234,7 @@ fn hip_bundle<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::ForwardPtx;
     use crate::graph::GoalId;
     use crate::target::Target;
     use std::path::Path;
@@ -225,7 +248,7 @@ mod tests {
             group: None,
             borrowing: None,
             division: None,
-            ptx: None,
+            ptx: ForwardPtx::None,
         }
     }
 
@@ -240,7 +263,9 @@ mod tests {
         let versions = FormatVersions { llvm: LlvmVersion(22), offload_binary: 1 };
         let scratch = Scratch::kept(Path::new("app"));
 
-        let packages = package(&images, None, versions, &Options::default(), &scratch).unwrap();
+        let packages =
+            package(&images, &CudaFatbinaries::default(), versions, &Options::default(), &scratch)
+                .unwrap();
 
         let [openmp, hip] = &packages[..] else { panic!("expected two packages") };
         let contents = openmp.contents.to_vec();

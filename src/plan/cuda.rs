@@ -4,6 +4,7 @@ use super::DevicePlan;
 use crate::args::Options;
 use crate::backend::nvptx::{self, CubinCompression, CudaImage};
 use crate::backend::{DeviceInput, DeviceLink};
+use crate::format::Magic;
 use crate::format::nvidia::{self, EntryKind};
 use crate::inputs::{DeviceImage, Inputs};
 use crate::select::{Group, Reason, SelectedImage, Selection};
@@ -49,7 +50,18 @@ pub fn describe_link(
 
     link.wants_ptx = !options.omits_ptx
         && group.target.arch.sm() == newest_portable_gpu(selection)
-        && !group.images.iter().all(|selected| brings_ptx(selected, inputs));
+        && lto_completes_ptx(group, inputs);
+}
+
+/// Whether the PTX that LTO makes is all that the driver lacks to link `group` for a later GPU.
+fn lto_completes_ptx(group: &Group, inputs: &Inputs) -> bool {
+    let mut lacking =
+        group.images.iter().filter(|selected| !brings_ptx(selected, inputs)).peekable();
+    let is_lto_input = |selected: &SelectedImage| match &selected.image.nvcc {
+        Some(entry) => entry.kind == EntryKind::LtoIr,
+        None => Magic::of(&selected.image.bytes) == Magic::Bitcode,
+    };
+    lacking.peek().is_some() && lacking.all(is_lto_input)
 }
 
 /// The newest of CUDA's targets whose PTX all later GPUs can run.
@@ -67,12 +79,12 @@ fn brings_ptx(selected: &SelectedImage, inputs: &Inputs) -> bool {
     })
 }
 
-/// Adds the goal that puts CUDA's images, if there are any, into one fat binary.
-pub fn add_fatbinary(plan: &mut DevicePlan, options: &Options, cuda: &Cuda) -> Result<()> {
+/// Adds the goals that put CUDA's images, if there are any, into fat binaries.
+pub fn add_fatbinaries(plan: &mut DevicePlan, options: &Options, cuda: &Cuda) -> Result<()> {
     let mut images = Vec::new();
     for image in plan.images.iter().filter(|image| image.kinds.contains(&OffloadKind::Cuda)) {
         let cubin = plan.graph[image.goal].result;
-        images.push(CudaImage { target: &image.target, cubin, ptx: image.ptx });
+        images.push(CudaImage { target: &image.target, cubin, ptx: image.ptx.clone() });
     }
     if images.is_empty() {
         return Ok(());
@@ -85,5 +97,9 @@ pub fn add_fatbinary(plan: &mut DevicePlan, options: &Options, cuda: &Cuda) -> R
     };
     let fatbinary = nvptx::add_fatbinary(&mut plan.graph, &images, compression, cuda)?;
     plan.cuda_fatbinary = Some(plan.graph.add_goal("CUDA's fat binary".into(), fatbinary));
+
+    if let Some(parts) = nvptx::add_ptx_parts(&mut plan.graph, &images, cuda)? {
+        plan.cuda_ptx_parts = Some(plan.graph.add_goal("CUDA's PTX".into(), parts));
+    }
     Ok(())
 }

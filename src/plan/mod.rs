@@ -19,9 +19,11 @@ pub use pieces::{Divider, FailedSplit};
 
 use crate::args::Options;
 use crate::backend::pieces::Division;
-use crate::backend::{self, Backend, CompilerFlags, DeviceInput, DeviceLink, LinkSettings};
+use crate::backend::{
+    self, Backend, CompilerFlags, DeviceInput, DeviceLink, ForwardPtx, LinkSettings,
+};
 use crate::format::identify;
-use crate::graph::{ArtifactId, GoalId, Plan};
+use crate::graph::{GoalId, Plan};
 use crate::inputs::Inputs;
 use crate::select::{Group, Selection};
 use crate::sys::blob::Blob;
@@ -41,6 +43,8 @@ pub struct DevicePlan<'a> {
     pub images: Vec<ImageGoal<'a>>,
     /// The fat binary that `fatbinary` makes of the CUDA images, if there are any.
     pub cuda_fatbinary: Option<GoalId>,
+    /// The one that it makes of [`ForwardPtx::Parts`], if there are any.
+    pub cuda_ptx_parts: Option<GoalId>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -55,8 +59,7 @@ pub struct ImageGoal<'a> {
     pub borrowing: Option<Borrowing>,
     /// `None` unless it is linked from bitcode for a GPU whose links can be divided.
     pub division: Option<Division>,
-    /// The same code as PTX, for the GPUs to come.
-    pub ptx: Option<ArtifactId>,
+    pub ptx: ForwardPtx,
 }
 
 pub fn plan<'a>(
@@ -97,7 +100,7 @@ pub fn plan<'a>(
     for (kind, path) in &options.overrides {
         plan.add_override(*kind, path)?;
     }
-    cuda::add_fatbinary(&mut plan, options, &toolchain.cuda)?;
+    cuda::add_fatbinaries(&mut plan, options, &toolchain.cuda)?;
     Ok(plan)
 }
 
@@ -197,7 +200,7 @@ impl<'a> DevicePlan<'a> {
             group: None,
             borrowing: None,
             division: None,
-            ptx: None,
+            ptx: ForwardPtx::None,
         });
         Ok(())
     }

@@ -43,7 +43,7 @@ const CUDA: Placement = Placement {
     image_section: nvidia::SECTION,
     image_alignment: 8,
     wrapper_section: nvidia::WRAPPER_SECTION,
-    wrapper_magic: 0x4662_43b1,
+    wrapper_magic: nvidia::WRAPPER_MAGIC,
 };
 
 const HIP: Placement = Placement {
@@ -71,7 +71,7 @@ pub fn describe<'a>(package: &'a Package, host: &Host) -> Module<'a> {
         is_large: host.has_large_sections,
         contents: &package.contents,
     };
-    let nvcc_modules = NvccModules::of(host).filter(|_| kind == OffloadKind::Cuda);
+    let nvcc_modules = NvccModules::of(package, host);
     let (version, list) = match &nvcc_modules {
         Some(modules) => (nvcc::WRAPPER_VERSION, modules.list_pointer()),
         None => (WRAPPER_VERSION, DataField::Null),

@@ -2,7 +2,7 @@
 
 use super::Host;
 use crate::format::entry::{EntryField, EntryLayout, EntryTable};
-use crate::format::offload;
+use crate::format::{nvidia, offload};
 use crate::sys::rope::Rope;
 use crate::target::OffloadKind;
 use bstr::BString;
@@ -247,6 +247,11 @@ impl Data {
         fields: impl IntoIterator<Item = DataField>,
     ) -> Self {
         Self { name: name.into(), section, fields: fields.into_iter().collect() }
+    }
+
+    /// Linkers may keep it apart from the other objects' pieces of its section if their flags differ.
+    pub fn is_in_read_only_section(&self) -> bool {
+        self.section == nvidia::RELOCATABLE_SECTION
     }
 
     pub fn c_string(name: &str, text: &[u8]) -> Self {

@@ -10,7 +10,8 @@
 //!   __cudaRegisterFatBinaryEnd(handle);
 //! ```
 //!
-//! On a GPU that no linked cubin fits, the driver links the PTX in that list instead.
+//! On a GPU that no linked cubin fits, the driver links the PTX in that list instead. The PTX
+//! that LTO makes of clang's bitcode is listed too, unless it is the whole program's.
 //!
 //! Each module's constructor passes a callback that registers its kernels and variables. nvcc's
 //! own object keeps the callbacks until it has the last one. We call each at once, so that a static
@@ -19,8 +20,10 @@
 
 use super::Host;
 use super::module::*;
-use crate::format::nvidia::host_object::WRAPPER_POINTER_OFFSET;
+use crate::format::nvidia::{self, host_object::WRAPPER_POINTER_OFFSET};
 use crate::inputs::Convention;
+use crate::package::Package;
+use crate::target::OffloadKind;
 
 const LIST: &str = ".cuda.unlinked_fatbinaries";
 const REGISTER_MODULE: &str = ".cuda.register_module";
@@ -30,6 +33,8 @@ pub const WRAPPER_VERSION: u32 = 2;
 
 pub struct NvccModules<'a> {
     modules: Vec<ModuleSymbols<'a>>,
+    /// Fat binaries of our own for the list: the PTX that LTO has made.
+    ptx_parts: &'a [Vec<u8>],
     pointer_size: u64,
 }
 
@@ -39,8 +44,8 @@ struct ModuleSymbols<'a> {
 }
 
 impl<'a> NvccModules<'a> {
-    /// `None` if the program has none.
-    pub fn of(host: &Host<'a>) -> Option<Self> {
+    /// `None` if the list would be empty.
+    pub fn of(package: &'a Package, host: &Host<'a>) -> Option<Self> {
         let mut modules = Vec::new();
         for &convention in &host.conventions {
             if let Convention::Nvcc { register, wrapper } = convention {
@@ -48,8 +53,11 @@ impl<'a> NvccModules<'a> {
             }
         }
 
-        let pointer_size = host.triple.pointer_size() as u64;
-        if modules.is_empty() { None } else { Some(Self { modules, pointer_size }) }
+        let ptx_parts = &package.unlinked;
+        if package.kind != OffloadKind::Cuda || (modules.is_empty() && ptx_parts.is_empty()) {
+            return None;
+        }
+        Some(Self { modules, ptx_parts, pointer_size: host.triple.pointer_size() as u64 })
     }
 
     /// The last field of the wrapper.
@@ -60,10 +68,13 @@ impl<'a> NvccModules<'a> {
     /// The statements that fill the list. Only the linker knows where each fatbinary will be, and
     /// only the module's wrapper has a name.
     pub fn fill_list(&self) -> Vec<Statement> {
+        let mut wrappers: Vec<_> = (0..self.ptx_parts.len()).map(part_wrapper).collect();
+        wrappers.extend(self.modules.iter().map(|module| module.wrapper.into()));
+
         let mut statements = Vec::new();
-        for (index, module) in self.modules.iter().enumerate() {
+        for (index, wrapper) in wrappers.iter().enumerate() {
             let slot = Value::inside(LIST, index as u64 * self.pointer_size);
-            let pointer = Value::inside(module.wrapper, WRAPPER_POINTER_OFFSET);
+            let pointer = Value::inside(wrapper, WRAPPER_POINTER_OFFSET);
             let size = Value::Constant(Type::Size, self.pointer_size as i64);
             statements.push(Statement::Call(Call::new("memcpy", [slot, pointer, size])));
         }
@@ -72,8 +83,11 @@ impl<'a> NvccModules<'a> {
 
     /// Adds the list, and the function that the modules call. `handle` is a variable's name.
     pub fn add_to(&self, registration: &mut Module, handle: &str) {
-        let slots = (0..=self.modules.len()).map(|_| DataField::Null);
+        let slots = (0..=self.ptx_parts.len() + self.modules.len()).map(|_| DataField::Null);
         registration.data.push(Data::new(LIST, WRITABLE, slots));
+        for (index, part) in self.ptx_parts.iter().enumerate() {
+            registration.data.extend(part_data(index, part));
+        }
 
         let handle = Value::Load(handle.into());
         let body = vec![
@@ -88,4 +102,23 @@ impl<'a> NvccModules<'a> {
             registration.imports.push(module.wrapper.into());
         }
     }
+}
+
+fn part_wrapper(index: usize) -> String {
+    format!(".cuda.ptx_wrapper.{index}")
+}
+
+/// A part is laid out as a module's fatbinary is, so that tools which follow wrappers find it.
+fn part_data(index: usize, fatbinary: &[u8]) -> [Data; 2] {
+    let name = format!(".cuda.ptx.{index}");
+    let wrapper = [
+        DataField::u32(nvidia::WRAPPER_MAGIC),
+        DataField::u32(1),
+        DataField::symbol(&name),
+        DataField::Null,
+    ];
+    [
+        Data::new(&name, nvidia::RELOCATABLE_SECTION, [DataField::Text(fatbinary.into())]),
+        Data::new(&part_wrapper(index), nvidia::WRAPPER_SECTION, wrapper),
+    ]
 }

@@ -10,7 +10,13 @@ const NATIVE_HOSTS: [&str; 2] = ["x86_64-linux-gnu", "aarch64-linux-gnu"];
 fn package(kind: OffloadKind) -> Package {
     let part = Part { range: 2..10, kernels: vec![b"kernel".into()], ..Part::default() };
     let contents = IMAGE.to_vec().into();
-    Package { kind, contents, parts: vec![part], borrowed_symbols: Default::default() }
+    Package {
+        kind,
+        contents,
+        parts: vec![part],
+        unlinked: Vec::new(),
+        borrowed_symbols: Default::default(),
+    }
 }
 
 fn host(triple: &Triple, llvm_major: u32) -> Host<'_> {

@@ -1,6 +1,7 @@
-//! The one fat binary that the CUDA runtime registers.
+//! The fat binaries that the CUDA runtime is given.
 
 use super::nvidia_tool;
+use crate::backend::ForwardPtx;
 use crate::graph::{Arg, ArtifactId, Plan, Reads};
 use crate::target::Target;
 use crate::toolchain::Cuda;
@@ -10,8 +11,7 @@ use anyhow::Result;
 pub struct CudaImage<'a> {
     pub target: &'a Target,
     pub cubin: ArtifactId,
-    /// The same code as PTX, which the driver compiles for a GPU that no cubin fits.
-    pub ptx: Option<ArtifactId>,
+    pub ptx: ForwardPtx,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub enum CubinCompression {
     Zstd,
 }
 
+/// The fat binary that is registered.
 pub fn add_fatbinary(
     plan: &mut Plan,
     images: &[CudaImage],
@@ -44,9 +45,35 @@ pub fn add_fatbinary(
 
     for image in images {
         fatbinary.arg(entry("elf", image.target, image.cubin));
-        fatbinary.args(image.ptx.map(|ptx| entry("ptx", image.target, ptx)));
+        if let ForwardPtx::Whole(ptx) = image.ptx {
+            fatbinary.arg(entry("ptx", image.target, ptx));
+        }
     }
     Ok(plan.add_run(fatbinary, Reads::only_arguments(), "fatbin".into()))
+}
+
+/// A fat binary with an entry for each of the [`ForwardPtx::Parts`], if an image has such.
+pub fn add_ptx_parts(
+    plan: &mut Plan,
+    images: &[CudaImage],
+    cuda: &Cuda,
+) -> Result<Option<ArtifactId>> {
+    let mut entries = Vec::new();
+    for image in images {
+        if let ForwardPtx::Parts(parts) = &image.ptx {
+            entries.extend(parts.iter().map(|&part| entry("ptx", image.target, part)));
+        }
+    }
+    if entries.is_empty() {
+        return Ok(None);
+    }
+
+    let mut fatbinary = nvidia_tool(cuda.tool("fatbinary")?);
+    fatbinary.is_local = true;
+    fatbinary.texts(["-64", "--cmdline=--compile-only", "--create"]);
+    fatbinary.arg(Arg::Output);
+    fatbinary.args(entries);
+    Ok(Some(plan.add_run(fatbinary, Reads::only_arguments(), "ptx.fatbin".into())))
 }
 
 fn entry(kind: &str, target: &Target, artifact: ArtifactId) -> Arg {

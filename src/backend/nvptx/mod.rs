@@ -13,10 +13,10 @@ mod nvcc;
 pub mod pieces;
 mod symptoms;
 
-pub use fatbinary::{CubinCompression, CudaImage, add_fatbinary};
+pub use fatbinary::{CubinCompression, CudaImage, add_fatbinary, add_ptx_parts};
 
 use super::flags::reads_of_llvm_options;
-use super::{DeviceLink, LibraryDirs, PlannedImage, clang};
+use super::{DeviceInput, DeviceLink, ForwardPtx, LibraryDirs, PlannedImage, clang};
 use crate::format::Magic;
 use crate::graph::{Arg, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::command::ResponseStyle;
@@ -71,7 +71,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> Result
         } else {
             steps.leave_to_wrapper(plan)?
         };
-        PlannedImage { image, ptx: None, warnings: steps.unapplied_ptxas_args() }
+        PlannedImage { image, ptx: ForwardPtx::None, warnings: steps.unapplied_ptxas_args() }
     } else {
         steps.add_each(plan)?
     };
@@ -109,12 +109,14 @@ impl Steps<'_> {
     fn add_each(&self, plan: &mut Plan) -> Result<PlannedImage> {
         let link = self.link;
         let mut cubins = Vec::new();
-        let mut whole_ptx = None;
+        let mut forward_ptx = ForwardPtx::None;
         if link.has_input(Magic::Bitcode) {
             let ptx = self.add_lto(plan)?;
             cubins.push(self.add_ptxas(plan, ptx)?);
-            if link.wants_ptx && link.inputs.iter().all(|input| input.format() == Magic::Bitcode) {
-                whole_ptx = Some(ptx);
+            if link.wants_ptx {
+                let is_whole = link.inputs.iter().all(|input| input.format() == Magic::Bitcode);
+                forward_ptx =
+                    if is_whole { ForwardPtx::Whole(ptx) } else { ForwardPtx::Parts(vec![ptx]) };
             }
         }
         for (input, &object) in link.inputs.iter().zip(&self.objects) {
@@ -124,10 +126,10 @@ impl Steps<'_> {
         }
 
         if link.wants_ptx && link.inputs.iter().all(nvcc::is_lto_ir) {
-            whole_ptx = Some(self.add_nvlink_for_ptx(plan, &cubins)?);
+            forward_ptx = ForwardPtx::Whole(self.add_nvlink_for_ptx(plan, &cubins)?);
         }
         let image = self.add_nvlink(plan, &cubins)?;
-        Ok(PlannedImage { image, ptx: whole_ptx, warnings: Vec::new() })
+        Ok(PlannedImage { image, ptx: forward_ptx, warnings: Vec::new() })
     }
 
     /// The wrapper is also given the cubins, so that it keeps the functions that they call.
@@ -281,8 +283,10 @@ impl Steps<'_> {
         let mut wrapper = ToolRun::new(self.toolchain.llvm.tool(LTO_WRAPPER)?);
         wrapper.texts(["-arch", &arch]);
         point_at_cuda(&mut wrapper, &self.toolchain.cuda);
-        for (input, &object) in link.inputs.iter().zip(&self.objects) {
-            if input.format() != Magic::NvidiaFatbinary {
+        for (index, &object) in self.objects.iter().enumerate() {
+            // Only nvlink reads nvcc's PTX and LTO IR. The link of a piece has no inputs of its own.
+            let format = link.inputs.get(index).map(DeviceInput::format);
+            if format != Some(Magic::NvidiaFatbinary) {
                 wrapper.input(object);
             }
         }

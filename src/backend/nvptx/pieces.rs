@@ -4,7 +4,7 @@ use super::Steps;
 use super::args::SharedArgs;
 use super::bitcode::BitcodeFacts;
 use crate::backend::pieces::Division;
-use crate::backend::{DeviceLink, PlannedImage};
+use crate::backend::{DeviceLink, ForwardPtx, PlannedImage};
 use crate::graph::Plan;
 use crate::toolchain::Toolchain;
 use anyhow::Result;
@@ -38,10 +38,14 @@ pub fn link(
         bitcode: BitcodeFacts::of(link),
     };
 
+    let mut parts = Vec::new();
     let cubins = division.add_pieces(plan, link, |plan, piece, slices| {
         let steps = Steps { link: piece, objects: slices, ..whole.clone() };
         let ptx = steps.add_lto(plan)?;
+        parts.push(ptx);
         steps.add_ptxas(plan, ptx)
     })?;
-    Ok(whole.add_nvlink(plan, &cubins)?.into())
+
+    let ptx = if link.wants_ptx { ForwardPtx::Parts(parts) } else { ForwardPtx::None };
+    Ok(PlannedImage { image: whole.add_nvlink(plan, &cubins)?, ptx, warnings: Vec::new() })
 }

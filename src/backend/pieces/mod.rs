@@ -138,7 +138,7 @@ impl Division {
         &self,
         plan: &mut Plan,
         link: &DeviceLink,
-        compile: impl Fn(&mut Plan, &DeviceLink, Vec<ArtifactId>) -> anyhow::Result<ArtifactId>,
+        mut compile: impl FnMut(&mut Plan, &DeviceLink, Vec<ArtifactId>) -> anyhow::Result<ArtifactId>,
     ) -> anyhow::Result<Vec<ArtifactId>> {
         let mut results = Vec::new();
         for (index, piece) in self.pieces.iter().enumerate() {

@@ -10,7 +10,7 @@ mod undefined;
 pub use args::is_spirv_option;
 pub use undefined::{is_device_library_symbol, is_unresolved, is_unresolved_function};
 
-use super::{DeviceLink, PlannedImage};
+use super::{DeviceLink, ForwardPtx, PlannedImage};
 use crate::format::Magic;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::command::ResponseStyle;
@@ -54,7 +54,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         if link.embeds_bitcode() {
             return Ok(PlannedImage {
                 image: add_step(plan, llvm_link, link.image_name()),
-                ptx: None,
+                ptx: ForwardPtx::None,
                 warnings,
             });
         }
@@ -86,7 +86,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         [only] if is_only_bitcode || requests.is_empty() => only,
         _ => link_modules(plan, link, modules, args.linker, llvm)?,
     };
-    Ok(PlannedImage { image, ptx: None, warnings })
+    Ok(PlannedImage { image, ptx: ForwardPtx::None, warnings })
 }
 
 /// Turns `link`'s one input, which is bitcode, into SPIR-V.

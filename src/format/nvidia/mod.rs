@@ -18,4 +18,5 @@ pub const SECTION: &str = ".nv_fatbin";
 pub const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
 /// Holds the wrappers, through which host code hands its fatbinaries to the runtime.
 pub const WRAPPER_SECTION: &str = ".nvFatBinSegment";
+pub const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";

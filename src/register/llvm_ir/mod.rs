@@ -89,7 +89,8 @@ impl<W: Write> IrWriter<'_, W> {
         for field in &data.fields {
             values.push(format!("{} {}", field_type(field), self.field_value(field)));
         }
-        let kind = if data.section == READ_ONLY { "constant" } else { "global" };
+        let is_constant = data.section == READ_ONLY || data.is_in_read_only_section();
+        let kind = if is_constant { "constant" } else { "global" };
         let initializer = format!("{} {{ {} }}", struct_type(&data.fields), values.join(", "));
         write!(self.out, "@{} = internal {kind} {initializer}", data.name)?;
 

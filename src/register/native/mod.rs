@@ -141,8 +141,11 @@ impl ElfWriter<'_> {
             }
         }
 
-        let section =
-            self.add_section(data.section, elf::SHT_PROGBITS, elf::SHF_ALLOC | elf::SHF_WRITE);
+        let mut flags = elf::SHF_ALLOC;
+        if !data.is_in_read_only_section() {
+            flags |= elf::SHF_WRITE;
+        }
+        let section = self.add_section(data.section, elf::SHT_PROGBITS, flags);
         self.define(&data.name, SymbolKind::Data, section, contents, DATA_ALIGNMENT);
     }
 
