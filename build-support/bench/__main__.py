@@ -34,6 +34,8 @@ class Row:
     memory: bool = False
     # Whether the workload is a compiler's own link, which is timed with and without `offlink run`.
     driver: bool = False
+    # Whether nvcc links its GPUs in parallel too.
+    nvcc_threads: bool = False
 
     def figure(self, cost: Cost) -> float:
         return cost.megabytes if self.memory else cost.seconds
@@ -59,6 +61,10 @@ ROWS = {
     "old-hip-19-relink": Row("old-hip-19", goal=0.10, rounds=3, driver=True, cache=True),
     "old-hip-22": Row("old-hip-22", goal=None, rounds=3, driver=True),
     "old-hip-22-relink": Row("old-hip-22", goal=None, rounds=3, driver=True, cache=True),
+    "nvcc-dlto": Row("nvcc-dlto", goal=0.65, rounds=3, driver=True),
+    "nvcc-dlto-threads": Row("nvcc-dlto", goal=None, rounds=3, driver=True, nvcc_threads=True),
+    "nvcc-dlto-relink": Row("nvcc-dlto", goal=0.10, rounds=3, driver=True, cache=True),
+    "nvcc-rdc": Row("nvcc-rdc", goal=None, rounds=7, driver=True),
     "bigarchive-memory": Row("bigarchive", goal=0.25, rounds=1, memory=True),
     "bigimage-memory": Row("bigimage", goal=0.30, rounds=1, memory=True),
 }
@@ -87,9 +93,11 @@ def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
         settings["OFFLINK_CACHE_DIR"] = scratch
     if row.incremental:
         settings["OFFLINK_INCREMENTAL"] = "1"
+    if row.workload.startswith("nvcc"):
+        settings["NVCC_APPEND_FLAGS"] = "-nodlink"
 
     if row.driver:
-        upstream_link = Link(args, environment)
+        upstream_link = Link([*args, "--threads=0"] if row.nvcc_threads else args, environment)
         offlink_link = Link([str(offlink), "run", "--", *args], environment | settings)
     else:
         upstream_link = Link([str(LLVM / "clang-linker-wrapper"), *args], environment)

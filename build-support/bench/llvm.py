@@ -1,4 +1,4 @@
-"""Finds and runs LLVM's tools."""
+"""Finds and runs LLVM's tools, and NVIDIA's."""
 
 import os
 import subprocess
@@ -6,6 +6,10 @@ from pathlib import Path
 
 LLVM = Path(os.environ.get("LLVM_BIN", "/usr/lib/llvm-22/bin")).absolute()
 LLVM_19 = Path(os.environ.get("LLVM_19_BIN", "/usr/lib/llvm-19/bin")).absolute()
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+TEST_TOOLS = Path(os.environ.get("OFFLINK_TOOLS", CACHE / "offlink-tools"))
+CUDA = Path(os.environ.get("CUDA_BIN", TEST_TOOLS / "cuda/bin")).absolute()
 
 
 def run(tool: str, *args: str) -> str:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from llvm import LLVM
+from llvm import CUDA, LLVM
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,10 @@ class Floor:
 
 
 def check_output() -> dict[str, set[bytes]]:
-    """Returns the kernels for each GPU, by LLVM's reading. A program is run instead, and must succeed."""
+    """Returns the kernels for each GPU, by LLVM's or NVIDIA's reading. A program is run instead, and must succeed."""
+    if Path("tu0.cu").exists():
+        return kernels_in_cubins("out")
+
     is_program = not Path("tu0.hip").exists()
     if is_program:
         subprocess.run(["./out"], env={**os.environ, "OMP_TARGET_OFFLOAD": "mandatory"}, check=True)
@@ -102,6 +105,16 @@ def check_output() -> dict[str, set[bytes]]:
 
     subprocess.run([LLVM / "llvm-objcopy", "--dump-section=.hip_fatbin=out.bundle", "out", "out.copy"], check=True)
     return kernels_in_bundle("out.bundle")
+
+
+def kernels_in_cubins(library: str) -> dict[str, set[bytes]]:
+    listing = subprocess.check_output([CUDA / "cuobjdump", "-symbols", library])
+
+    kernels = {}
+    for cubin in listing.split(b"Fatbin elf code")[1:]:
+        gpu = re.findall(rb"arch = (\w+)", cubin)[0].decode()
+        kernels[gpu] = set(re.findall(rb"STO_ENTRY +(\w+)", cubin))
+    return kernels
 
 
 def kernels_in_bundle(bundle: str) -> dict[str, set[bytes]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from llvm import LLVM, LLVM_19, run
+from llvm import CUDA, LLVM, LLVM_19, run
 
 OPENMP_FLAGS = ["-O2", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
 OPENMP_LINK_FLAGS = [*OPENMP_FLAGS, f"-Wl,-rpath,{LLVM.parent / 'lib'}"]
@@ -18,6 +18,18 @@ HIP_FLAGS = ["-O2", "-fPIC", "-nogpulib", "-nogpuinc", "--offload-new-driver"]
 FOUR_GPUS = "gfx90a,gfx942,gfx1030,gfx1100"
 TARGET_REGION = "\n#pragma omp target map(tofrom: x)\n"
 MEBIBYTE = 1 << 20
+FOUR_NVIDIA_GPUS = (75, 80, 89, 90)
+
+HIP_PRELUDE = """struct dim3 { unsigned x, y, z; };
+extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
+#define THREAD __builtin_amdgcn_workitem_id_x()
+#define BLOCK __builtin_amdgcn_workgroup_id_x()
+#define BARRIER __builtin_amdgcn_s_barrier()
+"""
+CUDA_PRELUDE = """#define THREAD threadIdx.x
+#define BLOCK blockIdx.x
+#define BARRIER __syncthreads()
+"""
 
 
 def compile_c(name: str, source: str, *flags: str) -> None:
@@ -142,24 +154,22 @@ def make_bigimage(scale: int) -> None:
     record_link(*OPENMP_LINK_FLAGS, "main.o", "big.o")
 
 
-def hip_source(unit: int, callee: int) -> str:
-    """Eight stencil kernels that use shared memory, and call a function of the unit `callee`."""
-    text = f"""struct dim3 {{ unsigned x, y, z; }};
-extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long, void *);
-#define DEV __attribute__((device))
+def stencil_source(unit: int, callee: int, kernels: int) -> str:
+    """Kernels that use shared memory, and call a function of the unit `callee`."""
+    text = f"""#define DEV __attribute__((device))
 DEV float scale{unit} = 1.5f; DEV float mix{callee}(float);
 DEV float mix{unit}(float v) {{ return v * scale{unit} + {unit}.5f / (1 + v * v); }}
 """
 
     generator = random.Random(unit)
-    for kernel in range(8):
+    for kernel in range(kernels):
         start = generator.randrange(2, 60)
         step = generator.randrange(2, 60)
         stride = generator.randrange(2, 60)
         text += f"""extern "C" __attribute__((global)) void k{unit}_{kernel}(float *a, float *b, int n) {{
   __attribute__((shared)) float tile[256];
-  int t = __builtin_amdgcn_workitem_id_x(), i = __builtin_amdgcn_workgroup_id_x() * 256 + t;
-  float s = 0; tile[t & 255] = a[i]; __builtin_amdgcn_s_barrier();
+  int t = THREAD, i = BLOCK * 256 + t;
+  float s = 0; tile[t & 255] = a[i]; BARRIER;
   for (int j = {start}; j < n; j += {step}) {{
     float v = a[i + j * {stride}] * tile[(t + j) & 255] - b[j % {start}];
     s += v > {stride}.f ? mix{callee}(v) : v / (s + {step}.f); b[i + j] = s; }}
@@ -167,6 +177,17 @@ DEV float mix{unit}(float v) {{ return v * scale{unit} + {unit}.5f / (1 + v * v)
 }}
 """
     return text
+
+
+def hip_source(unit: int, callee: int) -> str:
+    return HIP_PRELUDE + stencil_source(unit, callee, kernels=8)
+
+
+def cuda_source(unit: int, callee: int) -> str:
+    """nvcc would drop a kernel that the host does not launch."""
+    kernels = 24
+    launches = "".join(f"k{unit}_{kernel}<<<1, 256>>>(a, a, 0);\n" for kernel in range(kernels))
+    return CUDA_PRELUDE + stencil_source(unit, callee, kernels) + f"void launch{unit}(float *a) {{\n{launches}}}\n"
 
 
 def compile_hip(unit: int) -> None:
@@ -220,6 +241,25 @@ def make_old_hip(scale: int, llvm: Path) -> None:
     Path("link.args").write_text("\n".join(command) + "\n")
 
 
+def make_nvcc(scale: int, code: str) -> None:
+    """A shared library of as many kernels as multiarch. `code` is lto or sm, and `link.args` is nvcc's command."""
+    nvcc = str(CUDA / "nvcc")
+    compile_flags = [f"-gencode=arch=compute_{gpu},code={code}_{gpu}" for gpu in FOUR_NVIDIA_GPUS]
+    link_flags = [f"-gencode=arch=compute_{gpu},code=sm_{gpu}" for gpu in FOUR_NVIDIA_GPUS]
+    if code == "lto":
+        link_flags.append("-dlto")
+
+    count = 8 * scale
+    objects = []
+    for unit in range(count):
+        Path(f"tu{unit}.cu").write_text(cuda_source(unit, callee=(unit + 1) % count))
+        run(nvcc, "-rdc=true", "-Xcompiler=-fPIC", "--threads=0", *compile_flags, "-c", f"tu{unit}.cu")
+        objects.append(f"tu{unit}.o")
+
+    command = [nvcc, *link_flags, "-Xcompiler=-fPIC", "-shared", *objects, "-o", "out"]
+    Path("link.args").write_text("\n".join(command) + "\n")
+
+
 def make_hipnordc(_scale: int) -> None:
     """One file without -fgpu-rdc, for which clang runs the wrapper while it compiles."""
     Path("tu0.hip").write_text(hip_source(0, callee=0))
@@ -248,6 +288,8 @@ WORKLOADS: dict[str, Callable[[int], None]] = {
     "multiarch": make_multiarch,
     "old-hip-19": partial(make_old_hip, llvm=LLVM_19),
     "old-hip-22": partial(make_old_hip, llvm=LLVM),
+    "nvcc-dlto": partial(make_nvcc, code="lto"),
+    "nvcc-rdc": partial(make_nvcc, code="sm"),
     "onearch": make_onearch,
     "onearch-thin": make_onearch_thin,
 }
