@@ -46,6 +46,7 @@ pub(super) fn search<'a>(
         // Damage to other data is not our concern.
         let data = file.part(section.data().unwrap_or_default());
         let fat_binaries = fat_binaries_in(&data)?;
+        data.release();
         if !fat_binaries.is_empty() {
             let node = Node::new(NodeKind::Embedded, data, fat_binaries);
             nodes.push(
