@@ -165,6 +165,11 @@ impl Pruner {
         for image in self.keep.iter().flat_map(|keep| keep.images_in(group)) {
             dropped.remove(&image.id);
         }
+
+        // Once emptied, a stub could not be told from a fat binary that has lost its kernels.
+        if dropped.len() == group.images.len() && group.is_stub() {
+            dropped.clear();
+        }
         dropped
     }
 }
