@@ -263,7 +263,7 @@ pub const TABLE: &[OptionSpec] = &[
     OptionSpec {
         spellings: &["--wrapper-incremental"],
         variable: Some("OFFLINK_INCREMENTAL"),
-        help: Some("Link amdgcn bitcode with ThinLTO; this changes the generated code"),
+        help: Some("Link in pieces however small the link is"),
         handler: Switch(|options, on| options.incremental = on),
     },
     OptionSpec {

@@ -1,60 +1,24 @@
 //! AMD GPUs: lld does LTO and makes the code object. The command is that of
 //! `amdgpu::Linker::ConstructJob` in clang 22's driver.
 
-use super::{DeviceInput, DeviceLink, ForwardPtx, PlannedImage, clang, lower};
+use super::{DeviceInput, DeviceLink, PlannedImage, clang, lower};
 use crate::format::Magic;
 use crate::format::bitcode::Bitcode;
-use crate::graph::{Arg, ArtifactId, Builtin, Plan, Reads, ToolRun};
-use crate::sys::diagnostic::Diagnostic;
-use crate::target::{LlvmVersion, Target};
+use crate::graph::{Arg, ArtifactId, Plan, Reads, ToolRun};
+use crate::target::Target;
 use crate::toolchain::Llvm;
 use anyhow::Result;
 use bstr::ByteSlice;
-use std::path::{Path, PathBuf};
-
-/// What clang's driver adds for `-foffload-lto=thin`, and the first LLVM that has each. A GPU
-/// cannot call from one ThinLTO module into another, so every callee is imported.
-const THIN_LTO_OPTIONS: [(&str, LlvmVersion); 4] = [
-    ("-force-import-all", LlvmVersion(19)),
-    ("-avail-extern-to-local", LlvmVersion(19)),
-    ("-avail-extern-gv-in-addrspace-to-local=3", LlvmVersion(21)),
-    ("-amdgpu-internalize-symbols", LlvmVersion(19)),
-];
-
-/// Which kind of LTO an input was compiled for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Lto {
-    Full,
-    Thin,
-    /// It is machine code, or bitcode that only the linker can say what is wrong with.
-    None,
-}
+use std::path::PathBuf;
 
 pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<PlannedImage> {
-    let mut warnings = Vec::new();
-    let mut is_incremental = link.settings.incremental && !link.embeds_bitcode();
-    // The AMDGPU back end assigns LDS addresses per module. OpenMP's device runtime shares LDS
-    // variables with every kernel, so they must be one module, which rules out ThinLTO.
-    if is_incremental && has_openmp_runtime(&link) {
-        let message = "a link with OpenMP's device runtime cannot be incremental";
-        warnings.push(Diagnostic::warning(message));
-        is_incremental = false;
-    }
-
     let mut objects = lower::add_objects(plan, &link, llvm)?;
     if link.inputs.iter().any(has_buffered_printf) {
-        if is_incremental {
-            warnings.push(Diagnostic::warning("a link with buffered printf cannot be incremental"));
-            is_incremental = false;
-        }
         compile_as_one_object(plan, &mut link, &mut objects, llvm)?;
-    }
-    if is_incremental {
-        convert_to_thin_lto(plan, &mut link, &mut objects, llvm)?;
     }
 
     let mut args = link.pass_objects(plan, objects);
-    if uses_thin_lto_cache(&link, is_incremental) {
+    if uses_thin_lto_cache(&link) {
         args.push(Arg::ThinLtoCache);
     }
     if link.embeds_bitcode() {
@@ -69,7 +33,7 @@ pub fn link(plan: &mut Plan, mut link: DeviceLink, llvm: &Llvm) -> Result<Planne
     } else {
         link_with_lld(plan, &link, args, llvm)?
     };
-    Ok(PlannedImage { image, ptx: ForwardPtx::None, warnings })
+    Ok(image.into())
 }
 
 pub(super) fn library_dirs(target: &Target, llvm: &Llvm) -> Vec<PathBuf> {
@@ -148,7 +112,7 @@ fn compile_as_one_object(
 
     // `opt` writes a module back without its ThinLTO summary.
     for (index, object) in objects.iter_mut().enumerate() {
-        if lto_of(&link.inputs[index]) == Lto::Thin {
+        if is_thin(&link.inputs[index]) {
             let mut opt = ToolRun::new(llvm.tool("opt")?);
             opt.is_local = true;
             opt.input(*object);
@@ -160,46 +124,7 @@ fn compile_as_one_object(
     Ok(())
 }
 
-/// Replaces each of `objects` that is full-LTO bitcode by one with the summary that ThinLTO needs.
-fn convert_to_thin_lto(
-    plan: &mut Plan,
-    link: &mut DeviceLink,
-    objects: &mut [ArtifactId],
-    llvm: &Llvm,
-) -> Result<()> {
-    let to_convert: Vec<usize> =
-        (0..objects.len()).filter(|&index| lto_of(&link.inputs[index]) == Lto::Full).collect();
-    if to_convert.is_empty() {
-        return Ok(());
-    }
-
-    let opt = llvm.tool("opt")?;
-    for index in to_convert {
-        let name = link.artifact_name(&index.to_string());
-        objects[index] = add_summary(plan, objects[index], &name, &opt);
-    }
-
-    link.flags.thin_lto = true;
-    for (option, since) in THIN_LTO_OPTIONS {
-        if link.settings.llvm_version >= since {
-            link.flags.llvm_options.push(option.into());
-        }
-    }
-    Ok(())
-}
-
-fn add_summary(plan: &mut Plan, bitcode: ArtifactId, name: &str, opt: &Path) -> ArtifactId {
-    let unmarked = plan.add_builtin(Builtin::ClearLtoFlags, bitcode, format!("{name}.full.bc"));
-
-    let mut run = ToolRun::new(opt);
-    run.is_local = true;
-    run.text("--thinlto-bc");
-    run.input(unmarked);
-    run.dash_o();
-    plan.add_run(run, Reads::only_arguments(), format!("{name}.thin.bc"))
-}
-
-fn uses_thin_lto_cache(link: &DeviceLink, is_incremental: bool) -> bool {
+fn uses_thin_lto_cache(link: &DeviceLink) -> bool {
     let user_names_a_cache = link.linker_args.texts().any(|arg| arg.contains_str("cache-dir"));
     if !link.settings.has_cache
         || link.embeds_bitcode()
@@ -209,19 +134,11 @@ fn uses_thin_lto_cache(link: &DeviceLink, is_incremental: bool) -> bool {
         return false;
     }
 
-    link.inputs.iter().any(|input| match lto_of(input) {
-        Lto::Thin => true,
-        Lto::Full => is_incremental,
-        Lto::None => false,
-    })
+    link.inputs.iter().any(is_thin)
 }
 
-fn lto_of(input: &DeviceInput) -> Lto {
-    match Bitcode::parse(&input.bytes).and_then(Bitcode::device_module) {
-        Ok(module) if module.is_thin => Lto::Thin,
-        Ok(_) => Lto::Full,
-        Err(_) => Lto::None,
-    }
+pub fn is_thin(input: &DeviceInput) -> bool {
+    Bitcode::parse(&input.bytes).and_then(Bitcode::device_module).is_ok_and(|module| module.is_thin)
 }
 
 /// Whether the input was compiled with `-mprintf-kind=buffered`, and calls `printf`.
@@ -233,10 +150,4 @@ pub(super) fn has_buffered_printf(input: &DeviceInput) -> bool {
     Bitcode::parse(&input.bytes)
         .and_then(|bitcode| bitcode.has_named_metadata("llvm.printf.fmts"))
         .unwrap_or(false)
-}
-
-/// Clang 19 and 20 name the runtime on the host's command line, and later ones as an argument.
-fn has_openmp_runtime(link: &DeviceLink) -> bool {
-    link.linker_args.texts().any(|arg| arg == b"-lompdevice")
-        || link.inputs.iter().any(|input| input.origin.contains("libomptarget.devicertl.a("))
 }

@@ -59,8 +59,6 @@ pub struct LinkSettings {
     pub llvm_version: LlvmVersion,
     /// Bitcode stays bitcode, for OpenMP's JIT.
     pub embed_bitcode: bool,
-    /// Ordinary bitcode is linked with ThinLTO.
-    pub incremental: bool,
     /// There is a cache that can hold lld's ThinLTO cache.
     pub has_cache: bool,
     /// The user will look at the temporary files.
@@ -203,7 +201,6 @@ impl LinkSettings {
         Self {
             llvm_version,
             embed_bitcode: false,
-            incremental: false,
             has_cache: false,
             save_temps: false,
             allow_undefined: false,

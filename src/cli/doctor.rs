@@ -17,10 +17,9 @@ struct DeviceLink {
     needs: &'static [&'static [&'static str]],
 }
 
-const DEVICE_LINKS: [DeviceLink; 9] = [
+const DEVICE_LINKS: [DeviceLink; 8] = [
     DeviceLink { name: "CPU (OpenMP)", needs: &[&["ld", "ld.lld"]] },
     DeviceLink { name: "amdgcn", needs: &[&["ld.lld"]] },
-    DeviceLink { name: "amdgcn, incremental", needs: &[&["ld.lld"], &["opt"]] },
     DeviceLink { name: "amdgcn, HIP's old driver", needs: &[&["ld.lld"]] },
     DeviceLink { name: "nvptx from cubins (CUDA)", needs: &[&["nvlink"], &["fatbinary"]] },
     DeviceLink {

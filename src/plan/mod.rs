@@ -71,7 +71,6 @@ pub fn plan<'a>(
 ) -> Result<DevicePlan<'a>> {
     let settings = LinkSettings {
         embed_bitcode: options.embed_bitcode,
-        incremental: options.incremental,
         has_cache: options.cache_dir.is_some() && !options.save_temps,
         save_temps: options.save_temps,
         host_output: host.line.output().into(),
@@ -147,6 +146,8 @@ impl<'a> DevicePlan<'a> {
         }
 
         let division = divider.divide(graph, &mut link, backend, &user_args, &library_dirs)?;
+        self.warnings
+            .extend(division.as_ref().and_then(|division| divider.warning(&link, division)));
         let split = division.as_ref().filter(|division| division.is_split());
 
         let planned = match backend {

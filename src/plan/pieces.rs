@@ -2,12 +2,14 @@
 
 use super::{libraries, reads};
 use crate::args::Options;
+use crate::backend::amdgpu::is_thin;
 use crate::backend::pieces::{self, Division, Module, Policy};
 use crate::backend::{self, Backend, DeviceInput, DeviceLink, LibraryDirs};
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::format::Magic;
 use crate::format::bitcode::{Outline, References};
 use crate::graph::Plan;
+use crate::sys::diagnostic::Diagnostic;
 use crate::sys::scheduler::Scheduler;
 use crate::target::Target;
 use anyhow::Result;
@@ -27,6 +29,7 @@ pub struct Divider<'a> {
     /// The division will be shown to the user.
     pub explains: bool,
     policy: Policy,
+    is_incremental: bool,
     cache: Option<&'a Cache>,
     failed: &'a [FailedSplit],
 }
@@ -39,10 +42,13 @@ impl<'a> Divider<'a> {
         failed: &'a [FailedSplit],
     ) -> Self {
         let cache = cache.filter(|_| !options.dry_run);
+        let is_incremental = options.incremental && options.pieces != Policy::Never;
+        let policy = if is_incremental { Policy::Always } else { options.pieces };
         Self {
             scheduler,
             explains: options.explain.is_some(),
-            policy: options.pieces,
+            policy,
+            is_incremental,
             cache,
             failed,
         }
@@ -90,19 +96,34 @@ impl<'a> Divider<'a> {
         Ok(Some(division))
     }
 
+    /// A user who asks for an incremental link hears if it is none. One file needs no dividing, and
+    /// lld caches ThinLTO's modules.
+    pub(super) fn warning(&self, link: &DeviceLink, division: &Division) -> Option<Diagnostic> {
+        let why = division.why_whole.as_ref()?;
+        if !self.is_incremental || link.inputs.len() == 1 || link.inputs.iter().any(is_thin) {
+            return None;
+        }
+        Some(Diagnostic::warning(format!(
+            "the link for {} cannot be incremental: {why}",
+            link.target
+        )))
+    }
+
     fn why_not_to_try(&self, link: &DeviceLink) -> Option<String> {
         if let Some(failed) = self.failed.iter().find(|failed| failed.target == link.target) {
             return Some(format!("its pieces failed: {}", failed.why));
         }
         match self.policy {
             Policy::Never => Some("pieces are turned off".into()),
-            Policy::Auto if pieces::is_too_small(link) => Some(pieces::TOO_SMALL.into()),
             _ if link.inputs.len() == 1 => Some("it has only one file".into()),
             Policy::Auto | Policy::Always => None,
         }
     }
 
     fn divide_inputs(&self, link: &DeviceLink, backend: Backend) -> Division {
+        if self.policy == Policy::Auto && pieces::is_too_small(link) {
+            return Division::whole(pieces::TOO_SMALL);
+        }
         let mut obstacle = pieces::obstacle(link);
         if obstacle.is_none() && backend == Backend::Nvptx {
             obstacle = backend::nvptx::pieces::obstacle(link);

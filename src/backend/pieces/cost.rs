@@ -2,22 +2,28 @@
 //! LLVM some 0.1 ms to optimise and compile.
 
 use super::Piece;
+use super::amdgpu::is_partitioned;
 use super::program::{Program, SymbolId};
 use super::units::{FinalUnits, Unit, Units};
 use crate::backend::DeviceLink;
 use crate::format::bitcode::Slice;
 use foldhash::HashSet;
 
-/// Less bitcode than this cannot hold a link of `MIN_LINK`, so it is not even read.
-const MIN_LINK_BYTES: usize = 128 << 10;
-const MIN_LINK: u64 = 15_000;
-/// A smaller piece would spend too much of its time on starting.
-const MIN_PIECE: u64 = 3000;
+/// A smaller link takes a few seconds, and has little to gain.
+const MIN_LINK: u64 = 32_000;
+/// Less bitcode than this hardly holds such a link, so it is not even read.
+const MIN_LINK_BYTES: usize = 256 << 10;
 /// Starting the tools of one piece.
-const START: u64 = 400;
+const START: u64 = 500;
+/// A smaller piece would spend too much of its time on starting.
+const MIN_PIECE: u64 = 2500;
+/// Those are gathered into pieces of one to two times this size.
+const GATHERED_PIECE: u64 = 8000;
+/// What the code generator spends on any kernel, however short.
+const KERNEL: u64 = 80;
 /// LLVM loads this many bytes of types, constants and debug information in the time of one unit.
 const LOADED_BYTES_PER_UNIT: u64 = 1000;
-/// What inlining OpenMP's runtime adds to each kernel.
+/// The same for a kernel into which OpenMP's runtime is inlined.
 const OPENMP_KERNEL: u64 = 600;
 
 /// The most that all pieces together may cost, as a percentage of the whole link.
@@ -52,7 +58,7 @@ pub fn gather_small_units(units: &mut Units, program: &Program) {
         }
     }
 
-    let mut firsts = vec![None; 1 << (total / MIN_PIECE).max(1).ilog2()];
+    let mut firsts = vec![None; 1 << (total / GATHERED_PIECE).max(1).ilog2()];
     for index in small_units {
         let position = units.list[index].files[0] % firsts.len();
         units.join(*firsts[position].get_or_insert(index), index);
@@ -76,10 +82,8 @@ pub fn why_not_worthwhile(
     let whole = START + loaded as u64 / LOADED_BYTES_PER_UNIT + compiled;
     let total_percent = 100 * pieces.iter().map(|piece| piece.cost).sum::<u64>() / whole;
     let longest_percent = 100 * pieces.iter().map(|piece| piece.cost).max()? / whole;
-    let max_longest_percent = match link.flags.lto_partitions {
-        Some(2..) => MAX_LONGEST_PERCENT_OF_PARTITIONED,
-        _ => MAX_LONGEST_PERCENT,
-    };
+    let max_longest_percent =
+        if is_partitioned(link) { MAX_LONGEST_PERCENT_OF_PARTITIONED } else { MAX_LONGEST_PERCENT };
 
     if longest_percent > max_longest_percent {
         Some(format!("one piece would have {longest_percent}% of the work"))
@@ -110,8 +114,9 @@ fn of_compiling(symbols: &[SymbolId], program: &Program) -> u64 {
     for &id in symbols.iter().filter(|&&id| !program.is_in_runtime(id)) {
         let definition = program.definition(id);
         cost += definition.instruction_count;
-        if definition.is_kernel && program.targets(id).any(|callee| program.is_in_runtime(callee)) {
-            cost += OPENMP_KERNEL;
+        if definition.is_kernel {
+            let is_openmp = program.targets(id).any(|callee| program.is_in_runtime(callee));
+            cost += if is_openmp { OPENMP_KERNEL } else { KERNEL };
         }
     }
     cost

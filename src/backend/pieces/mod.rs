@@ -39,9 +39,9 @@ use units::Units;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
     /// If it is large enough to gain.
+    #[default]
     Auto,
     Always,
-    #[default]
     Never,
 }
 
