@@ -94,7 +94,8 @@ pub fn why_not_worthwhile(
     }
 }
 
-/// The kernel of `unit` that reaches the most instructions, and how many those are.
+/// The kernel of `unit` that reaches the most instructions, and how many those are. OpenMP's
+/// runtime does not count.
 pub fn largest_kernel(unit: &Unit, program: &Program) -> Option<(SymbolId, u64)> {
     let sizes = unit.kernels(program).map(|kernel| (kernel, size_with_callees(kernel, program)));
     sizes.max_by_key(|&(_, size)| size)
@@ -104,7 +105,8 @@ fn size_with_callees(kernel: SymbolId, program: &Program) -> u64 {
     let mut seen = HashSet::from_iter([kernel]);
     let mut pending = vec![kernel];
     while let Some(id) = pending.pop() {
-        pending.extend(program.targets(id).filter(|&target| seen.insert(target)));
+        let targets = program.targets(id).filter(|&target| !program.is_in_runtime(target));
+        pending.extend(targets.filter(|&target| seen.insert(target)));
     }
     seen.iter().map(|&id| program.definition(id).instruction_count).sum()
 }
