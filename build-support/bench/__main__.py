@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import libraries
 import pruning
 import reading
 import workloads
-from llvm import LLVM
-from measure import Cost, Link, check_output
+from llvm import LLVM, LLVM_19
+from measure import Cost, Link, check_output, compare_kernels, critical_path
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,12 @@ ROWS = {
     "nvcc-dlto-threads": Row("nvcc-dlto", goal=None, rounds=3, driver=True, nvcc_threads=True),
     "nvcc-dlto-relink": Row("nvcc-dlto", goal=0.10, rounds=3, driver=True, cache=True),
     "nvcc-rdc": Row("nvcc-rdc", goal=None, rounds=7, driver=True),
+    "hip-library": Row("hip-library", goal=0.85, rounds=3),
+    "cuda-library": Row("cuda-library", goal=0.70, rounds=3),
+    "omp-loops": Row("omp-loops", goal=0.40, rounds=3),
+    "hip-library-edit": Row("hip-library", goal=0.25, rounds=3, cache=True, edit=True),
+    "cuda-library-edit": Row("cuda-library", goal=0.30, rounds=3, cache=True, edit=True),
+    "omp-loops-edit": Row("omp-loops", goal=0.12, rounds=3, cache=True, edit=True),
     "bigarchive-memory": Row("bigarchive", goal=0.25, rounds=1, memory=True),
     "bigimage-memory": Row("bigimage", goal=0.30, rounds=1, memory=True),
 }
@@ -79,6 +86,12 @@ class Results:
     offlink: list[float] = field(default_factory=list)
     # Empty for a row that has no floor.
     floor: list[float] = field(default_factory=list)
+
+    # These are only for a row that is linked in pieces.
+    upstream_cpu: list[float] = field(default_factory=list)
+    offlink_cpu: list[float] = field(default_factory=list)
+    critical_path: list[float] = field(default_factory=list)
+    identical_kernels: str = "-"
 
 
 def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
@@ -100,11 +113,19 @@ def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
         upstream_link = Link([*args, "--threads=0"] if row.nvcc_threads else args, environment)
         offlink_link = Link([str(offlink), "run", "--", *args], environment | settings)
     else:
-        upstream_link = Link([str(LLVM / "clang-linker-wrapper"), *args], environment)
+        llvm = LLVM_19 if row.workload == "omp-loops" else LLVM
+        upstream_link = Link([str(llvm / "clang-linker-wrapper"), *args], environment)
         offlink_link = Link([str(offlink), *args], environment | settings)
 
     # This first link also fills the cache, if the row has one.
     results = Results(own_megabytes=offlink_link.own_megabytes())
+
+    if row.workload in libraries.WORKLOADS:
+        for _ in range(rounds):
+            if row.edit:
+                libraries.edit()
+            measure_pieces(upstream_link, offlink_link, results)
+        return results
 
     # A replayed link would find the edit's modules in its cache. A driver's commands cannot be replayed.
     floor = None if row.edit or row.driver else offlink_link.floor(scratch)
@@ -131,6 +152,20 @@ def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
     return results
 
 
+def measure_pieces(upstream_link: Link, offlink_link: Link, results: Results) -> None:
+    """One round of a row that offlink links in pieces."""
+    theirs = upstream_link.time()
+    Path("out").rename("upstream.out")
+    ours = Link([*offlink_link.command, "--wrapper-time-trace"], offlink_link.environment).time()
+
+    results.upstream.append(theirs.seconds)
+    results.upstream_cpu.append(theirs.cpu_seconds)
+    results.offlink.append(ours.seconds)
+    results.offlink_cpu.append(ours.cpu_seconds)
+    results.critical_path.append(critical_path(ours.seconds, Path("out.time-trace")))
+    results.identical_kernels = compare_kernels("upstream.out", "out")
+
+
 def format_ratio(figures: list[float], upstream: list[float]) -> str:
     """The median of the rounds' ratios, so that a slow moment affects both sides alike."""
     if not figures:
@@ -150,6 +185,9 @@ def print_row(name: str, row: Row, results: Results) -> None:
         "-" if row.goal is None else f"{row.goal:.2f}",
         # Under a driver, offlink works in other processes than the one that is watched.
         "-" if row.driver else f"{results.own_megabytes:.1f} MB",
+        format_ratio(results.offlink_cpu, results.upstream_cpu),
+        format_ratio(results.critical_path, results.upstream),
+        results.identical_kernels,
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -216,8 +254,8 @@ def main() -> None:
     for tool in ("clang", "clang-linker-wrapper", "ld.lld", "llvm-ar"):
         need(LLVM / tool, "build-support/install-test-tools installs it, or LLVM_BIN names another LLVM")
 
-    print("| Row | Upstream | offlink | Ratio | Floor | Goal | Own memory |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Row | Upstream | offlink | Ratio | Floor | Goal | Own memory | CPU | Critical path | Identical kernels |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|")
 
     for name in options.rows:
         if name in pruning.ROWS:

@@ -1,15 +1,19 @@
 """Ways to run one link in the current directory, and what can be learnt from each."""
 
+import json
 import os
 import re
 import shlex
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from llvm import CUDA, LLVM
+
+COMPARE_IMAGES = Path(__file__).resolve().parents[2] / "lit/utils/compare-images"
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class Cost:
     seconds: float
     # The peak resident size of the largest process, children included.
     megabytes: float
+    # The time of all processes together.
+    cpu_seconds: float
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Link:
 
         if status != 0:
             raise ChildProcessError(f"{self.command[0]} failed in {Path.cwd()}")
-        return Cost(seconds=seconds, megabytes=usage.ru_maxrss / 1024)
+        return Cost(seconds=seconds, megabytes=usage.ru_maxrss / 1024, cpu_seconds=usage.ru_utime + usage.ru_stime)
 
     def output(self) -> Path:
         return Path(self.command[self.command.index("-o") + 1])
@@ -53,13 +59,17 @@ class Link:
 
         return peak_kilobytes / 1024
 
-    def floor(self, scratch: str) -> "Floor":
+    def floor(self, scratch: str) -> "Floor | None":
         """Runs offlink with its deletions turned off, and keeps the commands that it prints."""
         strace = ["strace", "-qq", "-o", os.devnull, "-e", "inject=unlinkat,rmdir:retval=0"]
         command = [*strace, *self.command, "--wrapper-verbose", f"--wrapper-scratch-dir={scratch}"]
         process = subprocess.run(command, env=self.environment, check=True, capture_output=True, text=True)
 
         lines = process.stderr.replace("OFFLINK_STEP=device", "").splitlines()
+        # The commands of pieces wait for each other, which a replay would not.
+        if ".piece1." in process.stderr:
+            return None
+
         links = [Link(shlex.split(line), self.environment) for line in lines]
         if "--emit-fatbin-only" in self.command:
             return Floor(device_links=links, host_link=None)
@@ -86,7 +96,29 @@ class Floor:
                 costs.append(self.host_link.time())
             seconds = time.perf_counter() - start
 
-        return Cost(seconds=seconds, megabytes=max(cost.megabytes for cost in costs))
+        megabytes = max(cost.megabytes for cost in costs)
+        return Cost(seconds=seconds, megabytes=megabytes, cpu_seconds=sum(cost.cpu_seconds for cost in costs))
+
+
+def critical_path(link_seconds: float, trace: Path) -> float:
+    """How long a link of one target would take with a core for each piece: its longest piece, and all
+    that comes before the first piece or after the last."""
+    events = json.loads(trace.read_text())["traceEvents"]
+    spans = [event for event in events if event["name"].startswith("piece ")]
+    if not spans:
+        return link_seconds
+
+    microseconds: Counter[str] = Counter()
+    for span in spans:
+        microseconds[span["name"]] += span["dur"]
+    all_pieces: int = max(span["ts"] + span["dur"] for span in spans) - min(span["ts"] for span in spans)
+    return link_seconds - (all_pieces - max(microseconds.values())) / 1e6
+
+
+def compare_kernels(upstream: str, ours: str) -> str:
+    """Fails if one of our kernels is missing or worse. Returns how many are identical, as "9 of 10"."""
+    command = [str(COMPARE_IMAGES), str(LLVM), str(CUDA), upstream, ours]
+    return subprocess.check_output(command, text=True).removesuffix(" kernels are identical\n")
 
 
 def check_output() -> dict[str, set[bytes]]:

@@ -4,13 +4,13 @@ what clang passes to the linker wrapper, an argument a line. The link's result i
 import os
 import random
 import re
-import shlex
 import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from llvm import CUDA, LLVM, LLVM_19, run
+import libraries
+from llvm import CUDA, LLVM, LLVM_19, record_link, run
 
 OPENMP_FLAGS = ["-O2", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
 OPENMP_LINK_FLAGS = [*OPENMP_FLAGS, f"-Wl,-rpath,{LLVM.parent / 'lib'}"]
@@ -46,26 +46,6 @@ def compile_main(declarations: str = "", result: str = "x") -> None:
     """A program that succeeds if `result` is 42 once its kernel has set x to 42."""
     source = f"{declarations} int main(void) {{ int x = 0; {TARGET_REGION} x = 42; return {result} != 42; }}"
     compile_c("main", source, *OPENMP_FLAGS)
-
-
-def record_link(*clang_args: str) -> None:
-    """Runs the driver's commands that come before the wrapper's, and saves that one as `link.args`."""
-    listing = run("clang", "-###", *clang_args)
-
-    # The driver's temporary files must outlive it, so /tmp/name-0a1b2c.o becomes name.o.
-    listing = re.sub(r'(?<=["=])/[^"=]*/([^/"]+)-[0-9a-f]{6}\.', r"\1.", listing)
-
-    for line in listing.splitlines():
-        is_command = line.startswith(' "')
-        if not is_command:
-            continue
-
-        tool, *args = shlex.split(line)
-        if tool.endswith("clang-linker-wrapper"):
-            args[args.index("-o") + 1] = "out"
-            Path("link.args").write_text("\n".join(args) + "\n")
-            return
-        run(tool, *args)
 
 
 def compile_copies(source: str, count: int, *flags: str) -> list[str]:
@@ -292,6 +272,7 @@ WORKLOADS: dict[str, Callable[[int], None]] = {
     "nvcc-rdc": partial(make_nvcc, code="sm"),
     "onearch": make_onearch,
     "onearch-thin": make_onearch_thin,
+    **libraries.WORKLOADS,
 }
 
 
