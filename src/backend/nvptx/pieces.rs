@@ -1,8 +1,8 @@
 //! Pieces for NVIDIA GPUs: LTO and ptxas make a cubin of each, and nvlink links the cubins.
 
-use super::Steps;
 use super::args::SharedArgs;
 use super::bitcode::BitcodeFacts;
+use super::{Steps, nvcc};
 use crate::backend::pieces::Division;
 use crate::backend::{DeviceLink, ForwardPtx, PlannedImage};
 use crate::graph::Plan;
@@ -32,7 +32,7 @@ pub fn link(
         toolchain,
         objects: Vec::new(),
         used_list: None,
-        device_runtime: None,
+        device_runtime: nvcc::add_device_runtime(plan, link)?,
         nvlink_lto: None,
         args: SharedArgs::of(&link.linker_args.args),
         bitcode: BitcodeFacts::of(link),
