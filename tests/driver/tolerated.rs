@@ -112,6 +112,13 @@ pub const TOLERATED: &[Tolerated] = &[
     },
     Tolerated {
         targets: &["amdgcnspirv"],
+        clangs: 21..=23,
+        differences: &["llvm-link + -S", "llvm-as +"],
+        reason: "We edit the linked module as text before it is translated; see \
+                 src/backend/spirv/amd.rs.",
+    },
+    Tolerated {
+        targets: &["amdgcnspirv"],
         clangs: 22..=23,
         differences: &["clang + -mllvm", "clang + -stats"],
         reason: "Clang drops the user's options for LLVM without a word.",
