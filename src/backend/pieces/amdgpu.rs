@@ -58,7 +58,8 @@ fn compile(
     lld.dash_o();
     let object = plan.add_run(lld, reads, piece.artifact_name("lto.o"));
 
-    // LTO leaves a function global if it has the name of one of the C library's, such as memcpy.
+    // LTO leaves a function global if the code generator might call it, as it might __atomic_load.
+    // The last link would then make one piece call another's copy.
     Ok(plan.add_builtin(Builtin::LocalizeHiddenFunctions, object, piece.artifact_name("o")))
 }
 
