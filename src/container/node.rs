@@ -161,14 +161,19 @@ impl<'a> Node<'a> {
     }
 
     /// Like [`images`](Self::images), but with all that an offload binary says about each of its
-    /// images. One in Intel's container stays in it, and other containers give only the label.
+    /// images. Other containers give only the label.
     pub fn packed_images(&self) -> Result<Vec<PackedImage<'_>>> {
         let mut images = Vec::new();
         if let NodeKind::Image(label) = &self.kind {
             images.push(PackedImage { member: None, header: label.as_header(), data: &self.data });
         } else if let NodeKind::OffloadBinary { .. } = self.kind {
             for (header, child) in self.offload_headers()?.into_iter().zip(&self.children) {
-                images.push(PackedImage { member: None, header, data: &child.data });
+                // Intel's container is taken off, unless it holds several modules.
+                let mut image = child;
+                while let [inner] = &image.children[..] {
+                    image = inner;
+                }
+                images.push(PackedImage { member: None, header, data: &image.data });
             }
         } else {
             for child in &self.children {
