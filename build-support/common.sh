@@ -4,7 +4,7 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 # Toolchains that no system package has.
-OFFLINK_TOOLS=${OFFLINK_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/offlink-tools}
+OFFLINK_TOOLS=${OFFLINK_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/offlink-test-tools}
 export ROOT TARGET OFFLINK_TOOLS
 
 # shellcheck disable=SC2034 # The scripts that source this use it.

@@ -10,7 +10,7 @@ LLVM = Path(os.environ.get("LLVM_BIN", "/usr/lib/llvm-22/bin")).absolute()
 LLVM_19 = Path(os.environ.get("LLVM_19_BIN", "/usr/lib/llvm-19/bin")).absolute()
 # Where build-support/install-test-tools puts what it installs.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-TEST_TOOLS = Path(os.environ.get("OFFLINK_TOOLS", CACHE / "offlink-tools"))
+TEST_TOOLS = Path(os.environ.get("OFFLINK_TOOLS", CACHE / "offlink-test-tools"))
 CUDA = Path(os.environ.get("CUDA_BIN", TEST_TOOLS / "cuda/bin")).absolute()
 
 

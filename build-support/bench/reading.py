@@ -13,7 +13,7 @@ from measure import Link
 from pruning import Measurements
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-TOOLS = Path(os.environ.get("OFFLINK_TOOLS", CACHE / "offlink-tools"))
+TOOLS = Path(os.environ.get("OFFLINK_TOOLS", CACHE / "offlink-test-tools"))
 CUDA = Path(os.environ.get("CUDA_PATH", TOOLS / "cuda")).absolute()
 CUOBJDUMP = CUDA / "bin/cuobjdump"
 LIBRARY = CUDA / "lib64/libcurand.so"

@@ -21,7 +21,7 @@ pub fn tools_directory() -> PathBuf {
         return directory.into();
     }
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("offlink-tools")
+    cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache")).join("offlink-test-tools")
 }
 
 /// The same `cases` on every run. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for others.

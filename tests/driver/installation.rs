@@ -77,7 +77,7 @@ impl Installation {
 fn find_clang(major: u32) -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let cache = variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")))?;
-    let tools = variable("OFFLINK_TOOLS").unwrap_or(cache.join("offlink-tools"));
+    let tools = variable("OFFLINK_TOOLS").unwrap_or(cache.join("offlink-test-tools"));
 
     let debians = Path::new("/usr/lib").join(format!("llvm-{major}/bin/clang"));
     let condas = tools.join(format!("clang-{major}/bin/clang-{major}"));
