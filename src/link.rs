@@ -376,9 +376,10 @@ fn link_host_only(
     let options = &invocation.options;
     let command = host.plain_command();
 
-    // Arguments that have reached us need no response file, however long they are.
-    let needs_response_file =
-        command.is_long() && invocation.untouched.as_ref() != Some(&command.args);
+    // Arguments that have reached us on a command line fit on the linker's, however long they are.
+    let has_expanded_args =
+        invocation.had_response_file && invocation.untouched.as_ref() != Some(&command.args);
+    let needs_response_file = has_expanded_args && command.is_long();
 
     // A response file of ours must be removed afterwards, and a trace written.
     if needs_response_file || options.time_trace.is_some() {

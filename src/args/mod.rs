@@ -46,12 +46,15 @@ pub struct Invocation {
     pub line: CommandLine,
     /// The arguments as given, with their response files, if the host linker can be given the same.
     pub untouched: Option<Vec<OsString>>,
+    /// Whether some arguments were in a response file, and so may not fit on a command line.
+    pub had_response_file: bool,
 }
 
 impl Invocation {
     pub fn parse(role: Role, args: Vec<OsString>, environment: &Environment) -> Result<Self> {
         let Expansion { args: expanded, drained_a_pipe, .. } = Expansion::of(&args)?;
         let expanded_count = expanded.len();
+        let had_response_file = expanded != args;
 
         // Only the wrapper has this option, so it decides the role under any name.
         let names_linker = expanded.iter().any(|arg| arg.as_bytes().starts_with(b"--linker-path="));
@@ -79,7 +82,7 @@ impl Invocation {
         if role == Role::Wrapper {
             options.llvm_options.extend_from_slice(&line.llvm_options);
         }
-        Ok(Self { role, options, line, untouched })
+        Ok(Self { role, options, line, untouched, had_response_file })
     }
 }
 
