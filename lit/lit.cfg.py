@@ -26,7 +26,7 @@ lit_config = globals()["lit_config"]
 root = Path(__file__).resolve().parent.parent
 llvm = Path(lit_config.params.get("llvm", "/usr/lib/llvm-22")).absolute()
 cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-tools = Path(os.environ.get("OFFLINK_TOOLS", cache / "offlink-test-tools"))
+tools = Path(os.environ.get("OFFLINK_TOOLS", cache / "offlink-test-tools")).resolve()
 
 if "offlink" in lit_config.params:
     # Links to the installed files stand where cargo would have put its own.
