@@ -4,6 +4,7 @@ mod common;
 
 use bstr::ByteSlice;
 use common::{OFFLINK, Workspace, fixture, has_tools};
+use offlink::Image;
 
 const HIP_FLAGS: [&str; 7] = [
     "--offload-new-driver",
@@ -85,8 +86,32 @@ fn compare_with_upstream(library: &Library) {
 
     let theirs = read_section(&work, "theirs", library.section);
     let ours = read_section(&work, "ours", library.section);
-    assert!(!offlink::read(&ours).unwrap().is_empty());
-    assert!(theirs == ours, "{} differs with {:?}", library.section, library.flags);
+    let our_images = offlink::read(&ours).unwrap();
+    assert!(!our_images.is_empty());
+
+    if our_images.iter().any(is_amds_spirv) {
+        compare_apart_from_spirv(&offlink::read(&theirs).unwrap(), &our_images);
+    } else {
+        assert!(theirs == ours, "{} differs with {:?}", library.section, library.flags);
+    }
+}
+
+fn is_amds_spirv(image: &Image) -> bool {
+    image.arch() == "amdgcnspirv"
+}
+
+/// offlink mends AMD's module before it becomes SPIR-V, so there only the kernels must agree.
+fn compare_apart_from_spirv(their_images: &[Image], our_images: &[Image]) {
+    assert_eq!(their_images.len(), our_images.len());
+    for (theirs, ours) in their_images.iter().zip(our_images) {
+        assert_eq!(theirs.arch(), ours.arch());
+        assert_eq!(kernel_names(theirs), kernel_names(ours));
+        assert!(is_amds_spirv(ours) || theirs.bytes().unwrap() == ours.bytes().unwrap());
+    }
+}
+
+fn kernel_names(image: &Image) -> Vec<String> {
+    image.kernels().unwrap().into_iter().map(|kernel| kernel.name).collect()
 }
 
 fn compare_hip(flags: &[&str]) {
