@@ -255,7 +255,7 @@ impl fmt::Display for Explanation {
             writeln!(f, "linked a second time: {why}")?;
         }
         if self.targets.is_empty() {
-            writeln!(f, "no device code is linked")?;
+            writeln!(f, "this link adds no device code")?;
         }
         for target in &self.targets {
             let name = format!("{} {}", target.triple, target.arch);
