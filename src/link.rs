@@ -226,7 +226,7 @@ fn run_stages(
     // Run the actions in parallel, through the cache.
     let mut execution = execute(&plan.graph, executor, options, trace);
 
-    // A target whose pieces fail is linked whole, so that any error is the whole link's.
+    // A target that fails in parts is linked whole, so that any error is the whole link's.
     let failed_splits = split_failures::find(plan, &execution)?;
     let whole_plan;
     if !failed_splits.is_empty() {

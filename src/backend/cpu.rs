@@ -1,6 +1,6 @@
 //! CPU devices: the image is a shared object, linked against the host program's libraries.
 
-use super::{DeviceLink, ForwardPtx, LinkerArgs, PlannedImage, clang};
+use super::{DeviceLink, LinkerArgs, PlannedImage, clang};
 use crate::format::Magic;
 use crate::graph::{Arg, ArtifactId, Plan, ToolRun};
 use crate::sys::diagnostic::Diagnostic;
@@ -74,7 +74,7 @@ pub fn link(
     } else {
         link_with_clang(plan, link, lld, args, llvm)?
     };
-    Ok(PlannedImage { image, ptx: ForwardPtx::None, warnings: host.warnings })
+    Ok(PlannedImage { warnings: host.warnings, ..image.into() })
 }
 
 /// The command that clang's `gnutools::Linker` would make, as far as an image needs it.

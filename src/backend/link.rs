@@ -32,6 +32,8 @@ pub struct DeviceLink {
     pub optional_device_runtime: Option<DeviceInput>,
     /// The program should get this target's code as PTX too, if the link can make any.
     pub wants_ptx: bool,
+    /// An earlier plan divided this link among several tools, and one of them failed.
+    pub has_failed_in_parts: bool,
 }
 
 /// One image to link.
@@ -85,6 +87,7 @@ impl DeviceLink {
             registered: HashSet::default(),
             optional_device_runtime: None,
             wants_ptx: false,
+            has_failed_in_parts: false,
         }
     }
 

@@ -38,6 +38,8 @@ pub enum Backend {
 pub struct PlannedImage {
     pub image: ArtifactId,
     pub ptx: ForwardPtx,
+    /// The actions may fail on sound inputs. The target is then planned again, as one whole link.
+    pub is_tentative: bool,
     /// What the user should know about the choices that the back end made.
     pub warnings: Vec<Diagnostic>,
 }
@@ -101,7 +103,7 @@ impl LibraryDirs {
 
 impl From<ArtifactId> for PlannedImage {
     fn from(image: ArtifactId) -> Self {
-        Self { image, ptx: ForwardPtx::None, warnings: Vec::new() }
+        Self { image, ptx: ForwardPtx::None, is_tentative: false, warnings: Vec::new() }
     }
 }
 

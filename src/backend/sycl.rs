@@ -1,6 +1,6 @@
 //! SYCL: `clang-sycl-linker` links the bitcode and writes offload binaries.
 
-use super::{DeviceLink, ForwardPtx, PlannedImage};
+use super::{DeviceLink, PlannedImage};
 use crate::graph::{Plan, Reads, ToolRun};
 use crate::toolchain::Llvm;
 use anyhow::Result;
@@ -22,5 +22,5 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
 
     let mut warnings = link.unapplied(&link.flags.unknown);
     warnings.extend(link.unapplied(&link.flags.llvm_options));
-    Ok(PlannedImage { image, ptx: ForwardPtx::None, warnings })
+    Ok(PlannedImage { warnings, ..image.into() })
 }

@@ -1,4 +1,4 @@
-//! Decides which targets are linked again, whole, after their pieces have failed.
+//! Decides which targets are linked again, whole, after a link in parts has failed.
 
 use crate::exec::Execution;
 use crate::plan::{DevicePlan, FailedSplit};
@@ -14,12 +14,14 @@ pub fn find(plan: &DevicePlan, execution: &Execution) -> Result<Vec<FailedSplit>
     signals::check()?;
     let mut failures = Vec::new();
     for image in &plan.images {
-        if !plan.graph.pieces_of(image.goal).is_empty()
+        let had_pieces = !plan.graph.pieces_of(image.goal).is_empty();
+        if (had_pieces || image.is_tentative)
             && let Some(error) = execution.error_of(image.goal)
             && let Some(status) = execution.failure_status_of(image.goal)
             && !CANCELLING_SIGNALS.contains(&(i32::from(status) - 128))
         {
-            failures.push(FailedSplit { target: image.target.clone(), why: format!("{error:#}") });
+            let why = format!("{error:#}");
+            failures.push(FailedSplit { target: image.target.clone(), had_pieces, why });
         }
     }
     Ok(failures)
@@ -32,7 +34,7 @@ pub fn warnings(failures: &[FailedSplit], whole_links: &Execution) -> Vec<Diagno
     }
 
     let mut warnings = Vec::new();
-    for FailedSplit { target, why } in failures {
+    for FailedSplit { target, why, .. } in failures.iter().filter(|failure| failure.had_pieces) {
         warnings.push(Diagnostic::warning(format!(
             "{target} was linked whole, because its pieces failed ({why}); \
              OFFLINK_PIECES=never saves the attempt"

@@ -249,6 +249,7 @@ mod tests {
             borrowing: None,
             division: None,
             ptx: ForwardPtx::None,
+            is_tentative: false,
         }
     }
 

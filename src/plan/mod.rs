@@ -60,6 +60,8 @@ pub struct ImageGoal<'a> {
     /// `None` unless it is linked from bitcode for a GPU whose links can be divided.
     pub division: Option<Division>,
     pub ptx: ForwardPtx,
+    /// A failure does not show that the inputs are at fault, until the whole link has failed too.
+    pub is_tentative: bool,
 }
 
 pub fn plan<'a>(
@@ -83,6 +85,7 @@ pub fn plan<'a>(
         let inputs = device_inputs(group, host.inputs, options)?;
         let mut link = DeviceLink::new(group.target.clone(), inputs, settings.clone());
         link.flags = compiler_flags(&link, options);
+        link.has_failed_in_parts = divider.failure_of(&group.target).is_some();
         link.portable_inputs = group.lowered_images().collect();
         if group.target.triple.family() == Some(Family::Nvptx) {
             cuda::describe_link(&mut link, group, selection, host.inputs, options);
@@ -181,6 +184,7 @@ impl<'a> DevicePlan<'a> {
             borrowing,
             division,
             ptx: planned.ptx,
+            is_tentative: planned.is_tentative,
         });
         Ok(())
     }
@@ -202,6 +206,7 @@ impl<'a> DevicePlan<'a> {
             borrowing: None,
             division: None,
             ptx: ForwardPtx::None,
+            is_tentative: false,
         });
         Ok(())
     }

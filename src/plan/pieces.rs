@@ -18,9 +18,10 @@ use std::ffi::OsString;
 /// Smaller bitcode is read sooner than an entry of the cache is.
 const MIN_CACHED_SIZE: usize = 32 << 10;
 
-/// A target whose pieces have been tried.
+/// A target whose link has been tried in parts: in pieces, or as LTO and then ptxas.
 pub struct FailedSplit {
     pub target: Target,
+    pub had_pieces: bool,
     pub why: String,
 }
 
@@ -109,8 +110,12 @@ impl<'a> Divider<'a> {
         )))
     }
 
+    pub(super) fn failure_of(&self, target: &Target) -> Option<&FailedSplit> {
+        self.failed.iter().find(|failed| failed.target == *target)
+    }
+
     fn why_not_to_try(&self, link: &DeviceLink) -> Option<String> {
-        if let Some(failed) = self.failed.iter().find(|failed| failed.target == link.target) {
+        if let Some(failed) = self.failure_of(&link.target) {
             return Some(format!("its pieces failed: {}", failed.why));
         }
         match self.policy {

@@ -71,7 +71,9 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, toolchain: &Toolchain) -> Result
         } else {
             steps.leave_to_wrapper(plan)?
         };
-        PlannedImage { image, ptx: ForwardPtx::None, warnings: steps.unapplied_ptxas_args() }
+        PlannedImage { warnings: steps.unapplied_ptxas_args(), ..image.into() }
+    } else if link.wants_ptx && link.inputs.iter().all(nvcc::is_lto_ir) {
+        steps.add_lto_ir_with_ptx(plan)?
     } else {
         steps.add_each(plan)?
     };
@@ -125,11 +127,48 @@ impl Steps<'_> {
             }
         }
 
-        if link.wants_ptx && link.inputs.iter().all(nvcc::is_lto_ir) {
-            forward_ptx = ForwardPtx::Whole(self.add_nvlink_for_ptx(plan, &cubins)?);
-        }
         let image = self.add_nvlink(plan, &cubins)?;
-        Ok(PlannedImage { image, ptx: forward_ptx, warnings: Vec::new() })
+        Ok(PlannedImage { ptx: forward_ptx, ..image.into() })
+    }
+
+    /// nvlink writes either the PTX that its LTO makes or the cubin. As a rule ptxas can make that
+    /// very cubin of the PTX, which spares a second LTO.
+    fn add_lto_ir_with_ptx(&self, plan: &mut Plan) -> Result<PlannedImage> {
+        let link = self.link;
+        let mut nvlink = self.nvlink(&self.objects)?;
+        nvlink.text("-emit-ptx");
+        let ptx = plan.add_run(nvlink, self.nvlink_reads(), link.artifact_name("ptx"));
+        let forward_ptx = ForwardPtx::Whole(ptx);
+
+        let Some(ptxas) = self.ptxas_in_place_of_nvlink() else {
+            let image = self.add_nvlink(plan, &self.objects)?;
+            return Ok(PlannedImage { ptx: forward_ptx, ..image.into() });
+        };
+
+        // If the PTX needs other code, such as the device runtime, this fails and nvlink links it.
+        let mut ptxas = nvidia_tool(ptxas);
+        ptxas.texts(["-m64", "-arch", link.target.arch.processor()]);
+        ptxas.input(ptx);
+        ptxas.dash_o();
+        let image = plan.add_run(ptxas, Reads::only_arguments(), link.image_name());
+        Ok(PlannedImage { ptx: forward_ptx, is_tentative: true, ..image.into() })
+    }
+
+    /// The ptxas of nvlink's own toolkit, unless nvlink would compile the PTX in a way of its own.
+    fn ptxas_in_place_of_nvlink(&self) -> Option<PathBuf> {
+        let link = self.link;
+        if link.has_failed_in_parts
+            || self.is_debug()
+            || self.is_verbose()
+            || !self.args.nvlink.is_empty()
+            || link.inputs.iter().any(nvcc::may_steer_ptxas)
+        {
+            return None;
+        }
+
+        let nvlink = self.toolchain.cuda.tool("nvlink").ok()?;
+        let ptxas = self.toolchain.cuda.tool("ptxas").ok()?;
+        (ptxas.parent() == nvlink.parent()).then_some(ptxas)
     }
 
     /// The wrapper is also given the cubins, so that it keeps the functions that they call.
@@ -164,13 +203,6 @@ impl Steps<'_> {
     fn add_nvlink(&self, plan: &mut Plan, cubins: &[ArtifactId]) -> Result<ArtifactId> {
         let nvlink = self.nvlink(cubins)?;
         Ok(plan.add_run(nvlink, self.nvlink_reads(), self.link.image_name()))
-    }
-
-    /// nvlink writes either the PTX that its LTO makes or the cubin, so this takes a second run.
-    fn add_nvlink_for_ptx(&self, plan: &mut Plan, objects: &[ArtifactId]) -> Result<ArtifactId> {
-        let mut nvlink = self.nvlink(objects)?;
-        nvlink.text("-emit-ptx");
-        Ok(plan.add_run(nvlink, self.nvlink_reads(), self.link.artifact_name("ptx")))
     }
 
     fn nvlink(&self, cubins: &[ArtifactId]) -> Result<ToolRun> {

@@ -5,6 +5,10 @@ use crate::format::nvidia::{self, EntryKind, host_object};
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads};
 use crate::toolchain::Cuda;
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
+
+/// The options of LTO IR that have had all their effect once it is PTX.
+const OPTIONS_BEFORE_PTX: [&str; 4] = ["-ftz=", "-prec_div=", "-prec_sqrt=", "-fmad=1"];
 
 /// What a run of nvlink needs for `-dlto`.
 #[derive(Clone)]
@@ -16,6 +20,18 @@ pub struct NvlinkLto {
 pub fn is_lto_ir(input: &DeviceInput) -> bool {
     let Ok(fatbinary) = nvidia::parse(&input.bytes) else { return false };
     fatbinary.entries.iter().any(|entry| entry.kind == EntryKind::LtoIr)
+}
+
+/// Whether nvlink may take an option from `input` and give it to ptxas, as it does `-maxreg`.
+pub fn may_steer_ptxas(input: &DeviceInput) -> bool {
+    let Ok(fatbinary) = nvidia::parse(&input.bytes) else { return true };
+    let ends_at_ptx =
+        |option: &[u8]| OPTIONS_BEFORE_PTX.iter().any(|known| option.starts_with_str(known));
+
+    fatbinary.entries.iter().any(|entry| match entry.options() {
+        Ok(options) => !options.fields_with(char::is_whitespace).all(ends_at_ptx),
+        Err(_) => true,
+    })
 }
 
 /// Adds the fatbinary `input` to the plan, as an object that nvlink takes it from.

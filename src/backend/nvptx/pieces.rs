@@ -47,5 +47,6 @@ pub fn link(
     })?;
 
     let ptx = if link.wants_ptx { ForwardPtx::Parts(parts) } else { ForwardPtx::None };
-    Ok(PlannedImage { image: whole.add_nvlink(plan, &cubins)?, ptx, warnings: Vec::new() })
+    let image = whole.add_nvlink(plan, &cubins)?;
+    Ok(PlannedImage { ptx, ..image.into() })
 }

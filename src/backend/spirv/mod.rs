@@ -10,7 +10,7 @@ mod undefined;
 pub use args::is_spirv_option;
 pub use undefined::{is_device_library_symbol, is_unresolved, is_unresolved_function};
 
-use super::{DeviceLink, ForwardPtx, PlannedImage};
+use super::{DeviceLink, PlannedImage};
 use crate::format::Magic;
 use crate::graph::{Arg, Artifact, ArtifactId, Plan, Reads, ToolRun};
 use crate::sys::command::ResponseStyle;
@@ -52,11 +52,8 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         let mut llvm_link = ToolRun::new(llvm.tool("llvm-link")?);
         llvm_link.inputs(bitcode);
         if link.embeds_bitcode() {
-            return Ok(PlannedImage {
-                image: add_step(plan, llvm_link, link.image_name()),
-                ptx: ForwardPtx::None,
-                warnings,
-            });
+            let image = add_step(plan, llvm_link, link.image_name());
+            return Ok(PlannedImage { warnings, ..image.into() });
         }
 
         let generator = Generator::choose(link, llvm, &mut warnings)?;
@@ -86,7 +83,7 @@ pub fn link(plan: &mut Plan, link: &DeviceLink, llvm: &Llvm) -> Result<PlannedIm
         [only] if is_only_bitcode || requests.is_empty() => only,
         _ => link_modules(plan, link, modules, args.linker, llvm)?,
     };
-    Ok(PlannedImage { image, ptx: ForwardPtx::None, warnings })
+    Ok(PlannedImage { warnings, ..image.into() })
 }
 
 /// Turns `link`'s one input, which is bitcode, into SPIR-V.

@@ -56,6 +56,14 @@ pod_struct! {
     }
 }
 
+pod_struct! {
+    /// Where the text of the compiler's options lies, counted from the start of the entry.
+    struct OptionsRecord {
+        offset: U32<LE>,
+        size: U32<LE>,
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntryKind {
     Ptx,
@@ -147,6 +155,19 @@ impl<'a> FatbinEntry<'a> {
     /// The version of the payload's format, as a number that grows with it.
     pub fn payload_version(&self) -> u32 {
         self.header.payload_version.get(LE)
+    }
+
+    /// The options that the payload is to be compiled with, such as `-ftz=0 -fmad=1`.
+    pub fn options(&self) -> Result<&'a [u8]> {
+        let record_offset = self.header.options_offset.get(LE);
+        if record_offset == 0 {
+            return Ok(&[]);
+        }
+
+        let record_size = size_of::<OptionsRecord>() as u64;
+        let record = slice(self.bytes, record_offset.into(), record_size, ENTRY)?;
+        let record: &OptionsRecord = Cursor::new(record, ENTRY).read()?;
+        slice(self.bytes, record.offset.get(LE).into(), record.size.get(LE).into(), ENTRY)
     }
 
     /// Whether the payload can only be listed and copied.
