@@ -12,6 +12,8 @@ use std::path::Path;
 
 /// How many files a warning names.
 const MAX_NAMED: usize = 3;
+/// Any linked file may keep up to a page of free space, so that much deserves no warning.
+const MAX_SILENT_STRANDED: u64 = 4 << 10;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -127,7 +129,7 @@ impl FileOutcome {
                 "{file} has {embedded} of device code among its data, which cannot be pruned"
             ));
         }
-        if self.stranded > 0 {
+        if self.stranded > MAX_SILENT_STRANDED {
             let stranded = size(self.stranded);
             report::warning(format!(
                 "{file} has no room for another program header, so {stranded} stay in it as zeros"
