@@ -34,17 +34,19 @@ pub fn members<B: AsRef<[u8]>>(
     Ok(reader.members)
 }
 
-/// The names in the archive's symbol index; `None` if it has no index of the usual kind.
+/// The names in the archive's symbol index; `None` if it has no index of GNU's kinds.
 pub fn indexed_names(archive: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
     let (header, rest) = object::from_bytes::<Header>(archive.get(MAGIC.len()..)?).ok()?;
-    if header.name.trim_ascii_end() != INDEX {
-        return None;
-    }
     let index = rest.get(..number(&header.size)? as usize)?;
 
-    // A count and as many offsets of members precede the names.
-    let (count, rest) = index.split_first_chunk()?;
-    let names = rest.get(u32::from_be_bytes(*count) as usize * size_of::<u32>()..)?;
+    // A count and as many offsets of members precede the names. Past 4 GiB, each has 64 bits.
+    let (count, width) = match header.name.trim_ascii_end() {
+        INDEX => (u32::from_be_bytes(*index.first_chunk()?).into(), size_of::<u32>()),
+        INDEX_64 => (u64::from_be_bytes(*index.first_chunk()?), size_of::<u64>()),
+        _ => return None,
+    };
+    let offsets_size = usize::try_from(count).ok()?.checked_mul(width)?;
+    let names = index[width..].get(offsets_size..)?;
     Some(names.split(|&byte| byte == 0))
 }
 
