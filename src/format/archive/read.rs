@@ -163,3 +163,31 @@ fn number(field: &[u8]) -> Option<u64> {
 fn without_final_slash(name: &[u8]) -> &[u8] {
     name.strip_suffix(b"/").unwrap_or(name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive_with_index(name: &str, index: &[u8]) -> Vec<u8> {
+        let header = format!("{name:<48}{:<10}`\n", index.len());
+        [MAGIC, header.as_bytes(), index].concat()
+    }
+
+    #[test]
+    fn both_widths_of_index_give_their_names() {
+        for (name, width) in [("/", 4), ("/SYM64/", 8)] {
+            let count = &2_u64.to_be_bytes()[8 - width..];
+            let offsets = vec![1; 2 * width];
+            let archive = archive_with_index(name, &[count, &offsets, b"one\0two\0"].concat());
+
+            let names: Vec<_> = indexed_names(&archive).unwrap().take(2).collect();
+            assert_eq!(names, [b"one", b"two"], "{name}");
+        }
+    }
+
+    #[test]
+    fn an_index_with_an_impossible_count_is_not_read() {
+        let archive = archive_with_index("/SYM64/", &u64::MAX.to_be_bytes());
+        assert!(indexed_names(&archive).is_none());
+    }
+}
