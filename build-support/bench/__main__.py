@@ -37,8 +37,6 @@ class Row:
     driver: bool = False
     # Whether nvcc links its GPUs in parallel too.
     nvcc_threads: bool = False
-    # Whether offlink makes no PTX for later GPUs, as nvcc makes none.
-    no_ptx: bool = False
 
     def figure(self, cost: Cost) -> float:
         return cost.megabytes if self.memory else cost.seconds
@@ -65,7 +63,6 @@ ROWS = {
     "old-hip-22": Row("old-hip-22", goal=None, rounds=3, driver=True),
     "old-hip-22-relink": Row("old-hip-22", goal=None, rounds=3, driver=True, cache=True),
     "nvcc-dlto": Row("nvcc-dlto", goal=0.65, rounds=3, driver=True),
-    "nvcc-dlto-no-ptx": Row("nvcc-dlto", goal=0.65, rounds=3, driver=True, no_ptx=True),
     "nvcc-dlto-threads": Row("nvcc-dlto", goal=None, rounds=3, driver=True, nvcc_threads=True),
     "nvcc-dlto-relink": Row("nvcc-dlto", goal=0.10, rounds=3, driver=True, cache=True),
     "nvcc-rdc": Row("nvcc-rdc", goal=None, rounds=7, driver=True),
@@ -109,8 +106,6 @@ def measure_row(offlink: Path, row: Row, rounds: int, scratch: str) -> Results:
         settings["OFFLINK_CACHE_DIR"] = scratch
     if row.incremental:
         settings["OFFLINK_INCREMENTAL"] = "1"
-    if row.no_ptx:
-        settings["OFFLINK_NO_PTX"] = "1"
     if row.workload.startswith("nvcc"):
         settings["NVCC_APPEND_FLAGS"] = "-nodlink"
 
