@@ -3,6 +3,7 @@
 use crate::cli::size;
 use crate::container::Rebuilt;
 use crate::files::InputFile;
+use crate::format::linked_elf::PAGE_SIZE;
 use crate::format::symbols::demangle;
 use crate::rewrite::prune::Keep;
 use crate::sys::report;
@@ -12,8 +13,6 @@ use std::path::Path;
 
 /// How many files a warning names.
 const MAX_NAMED: usize = 3;
-/// Any linked file may keep up to a page of free space, so that much deserves no warning.
-const MAX_SILENT_STRANDED: u64 = 4 << 10;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -129,7 +128,8 @@ impl FileOutcome {
                 "{file} has {embedded} of device code among its data, which cannot be pruned"
             ));
         }
-        if self.stranded > MAX_SILENT_STRANDED {
+        // Any linked file may keep up to a page of free space, so that much deserves no warning.
+        if self.stranded > PAGE_SIZE {
             let stranded = size(self.stranded);
             report::warning(format!(
                 "{file} has no room for another program header, so {stranded} stay in it as zeros"

@@ -39,7 +39,7 @@ use object::{LittleEndian as LE, elf};
 use patches::Patches;
 use std::ops::Range;
 
-const PAGE_SIZE: u64 = 4096;
+pub const PAGE_SIZE: u64 = 4096;
 /// No address or size that a loader would take is as large, and the sum of a few cannot overflow.
 const MAX_VALUE: u64 = 1 << 56;
 /// Sections that we add must still be numbered below the reserved indices.
